@@ -1,0 +1,1 @@
+"""Source files to WebDataset shards, and back. No torch and no Ray."""

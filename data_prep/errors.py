@@ -1,0 +1,13 @@
+"""Errors that the user can mend. The command line prints them without a traceback."""
+
+
+class UserError(Exception):
+    """The message names the cause and the mend."""
+
+
+class DamagedShard(UserError):
+    """A shard's bytes differ from what the index records."""
+
+
+class BadFile(UserError):
+    """One image or annotation cannot be used. `pack` collects these, and reports them together."""

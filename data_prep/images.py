@@ -1,0 +1,103 @@
+"""Image bytes to upright 8-bit RGB, whatever the format, mode and EXIF orientation."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from data_prep.errors import BadFile
+from data_prep.geometry import Size, turn_image, turn_size
+from data_prep.limits import MAX_PIXELS
+
+EXTENSIONS = {
+    "JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp", "BMP": "bmp", "TIFF": "tiff", "GIF": "gif",
+    "PPM": "ppm", "AVIF": "avif", "HEIF": "heic",
+}  # fmt: skip
+SUFFIXES = tuple(f".{name}" for name in (*EXTENSIONS.values(), "jpeg", "jpe", "jfif", "tif", "heif", "pgm"))
+_PILLOW_FORMATS = [name for name in EXTENSIONS if name not in ("MPO", "HEIF")]
+
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `opened` refuses these.
+
+
+class ImageInfo(NamedTuple):
+    extension: str
+    size: Size
+    """Of the upright image."""
+    orientation: int
+    """The EXIF value that turns the stored pixels upright."""
+
+
+def is_image_name(path: str) -> bool:
+    return path.lower().endswith(SUFFIXES)
+
+
+def _open(data: bytes) -> Image.Image:
+    if data[4:8] != b"ftyp":
+        return Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS)
+    import pillow_heif  # Slow to import, and only phones' photos need it.
+
+    pillow_heif.register_heif_opener()
+    return Image.open(io.BytesIO(data), formats=["AVIF", "HEIF"])
+
+
+@contextlib.contextmanager
+def opened(data: bytes) -> Iterator[Image.Image]:
+    """Open an image by its content. Any failure to decode it within the block is a BadFile."""
+    too_large = f"it has more than {MAX_PIXELS // 10**6} million pixels, the limit"
+    try:
+        with _open(data) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise BadFile(too_large)
+            yield image
+    except Image.DecompressionBombError:
+        raise BadFile(too_large) from None
+    except UnidentifiedImageError:
+        raise BadFile("it is not an image in a known format" if data else "the file is empty") from None
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+        raise BadFile(f"it is damaged ({error})") from None
+
+
+def orientation_of(image: Image.Image) -> int:
+    value = image.getexif().get(ExifTags.Base.Orientation)
+    return value if isinstance(value, int) and 1 <= value <= 8 else 1
+
+
+def inspect(data: bytes) -> ImageInfo:
+    """Describe an image, having decoded all of it as cheaply as its format allows."""
+    with opened(data) as image:
+        orientation, size = orientation_of(image), image.size
+        image.draft("L", (1, 1))
+        image.load()
+        # Pillow reports and loads a TIFF upright, and then drops its tag.
+        return ImageInfo(EXTENSIONS[image.format or ""], turn_size(size, orientation_of(image)), orientation)
+
+
+def decode(data: bytes, side: int | None = None) -> Image.Image:
+    """The upright RGB image. Given the `side` it will be resized to, a far larger JPEG is decoded small."""
+    with opened(data) as image:
+        if side:
+            image.draft("RGB", (2 * side, 2 * side))
+        image.load()
+        return turn_image(_to_rgb(image), orientation_of(image))
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these to white.
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+        white = 65535 if image.mode != "F" else next((top for top in (1, 255) if values.max() <= top), values.max())
+        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def shrink(data: bytes, size: Size) -> bytes:
+    """An upright JPEG of the image at a smaller size."""
+    buffer = io.BytesIO()
+    decode(data, max(size)).resize(size, Image.Resampling.LANCZOS).save(buffer, "JPEG", quality=95)
+    return buffer.getvalue()

@@ -1,0 +1,81 @@
+"""A lock on S3: an object that its holder keeps rewriting, and that others take once it stops changing."""
+
+import contextlib
+import json
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import psutil
+
+from data_prep.errors import UserError
+
+BEAT_SECONDS = 2.0
+STALE_SECONDS = 30.0
+
+
+class Versioned(Protocol):
+    def read_version(self) -> tuple[bytes, str]: ...
+    def swap(self, version: str | None, data: bytes) -> str | None: ...
+    def delete(self) -> None: ...
+
+
+def _claim(holder: str) -> bytes:
+    claim = {"holder": holder, "host": _host(), "pid": psutil.Process().pid, "beat": uuid.uuid4().hex}
+    return json.dumps(claim).encode()
+
+
+def _host() -> str:
+    """Processes with the same value can see each other: containers differ in their first process's start."""
+    return f"{socket.gethostname()} {psutil.Process(min(psutil.pids())).create_time():.0f}"
+
+
+def _acquire(lock: Versioned, holder: str) -> bool:
+    try:
+        data, version = lock.read_version()
+        other = json.loads(data)
+        if other["host"] != _host() or psutil.pid_exists(other["pid"]):
+            deadline = time.monotonic() + STALE_SECONDS
+            while time.monotonic() < deadline:
+                time.sleep(BEAT_SECONDS / 2)
+                if lock.read_version()[1] != version:
+                    return False
+    except FileNotFoundError:
+        return lock.swap(None, _claim(holder)) is not None
+    return lock.swap(version, _claim(holder)) is not None
+
+
+@contextlib.contextmanager
+def hold(lock: Versioned, busy: UserError) -> Iterator[Callable[[], None]]:
+    holder = uuid.uuid4().hex
+    if not _acquire(lock, holder):
+        raise busy
+    released, renewing = threading.Event(), threading.Lock()
+
+    def renew() -> None:
+        with renewing:
+            try:
+                data, version = lock.read_version()
+            except FileNotFoundError:
+                raise busy from None
+            if json.loads(data)["holder"] != holder or lock.swap(version, _claim(holder)) is None:
+                raise busy
+
+    def beat() -> None:
+        while not released.wait(BEAT_SECONDS):
+            with contextlib.suppress(UserError):  # The holder's own check reports a lost lease.
+                renew()
+
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield renew
+    finally:
+        released.set()
+        thread.join()
+        with contextlib.suppress(UserError):
+            renew()
+            lock.delete()

@@ -1,0 +1,145 @@
+"""`pack`: a source folder to a dataset."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from data_prep import index, manifest
+from data_prep.errors import UserError
+from data_prep.manifest import ClassEntry, Manifest, Role, SplitInfo, digest_of
+from data_prep.parallel import Mapper, thread_map
+from data_prep.plan import check_source, hash_images, plan_shards
+from data_prep.progress import Progress, silent
+from data_prep.reader import Dataset
+from data_prep.records import printable
+from data_prep.shards import RECEIPTS, PackedShard, ShardTask, pack_shard, recall_shard
+from data_prep.sources import read_source
+from data_prep.splits import assign_roles, make_splits
+from data_prep.storage import MARKER, Location
+from data_prep.tree import Tree
+
+_OUR_FILE = re.compile(r"[\w-]+-\d{6}-[0-9a-f]{12}\.tar|index-[0-9a-f]{12}\.parquet|\.[0-9a-f]{32}\.partial")
+
+
+@dataclass(frozen=True)
+class PackOptions:
+    layout: str | None = None
+    year: str | None = None
+    max_side: int | None = None
+    select: float | None = None
+    skip_damaged: bool = False
+    replace: bool = False
+
+
+def pack(
+    source: Location,
+    target: Location,
+    options: PackOptions | None = None,
+    mapper: Mapper = thread_map,
+    progress: Progress = silent,
+) -> Dataset:
+    """Pack the source. Files are added under new names, and one write of the manifest makes them the dataset."""
+    options = options or PackOptions()
+    _check_target(target)
+    tree = Tree(source, options.year)
+    layout, content = read_source(tree, options.layout)
+    check_source(content, tree)
+
+    (target / MARKER).write(b"")
+    with target.lock() as check_lock:
+        old = Manifest.load(target) if (target / manifest.FILE).exists() else None
+        hashes = functools.partial(hash_images, root=tree.root, mapper=mapper, progress=progress)
+        make_splits(content.samples, hashes, options.select, _splits_by_key(target, old))
+        tasks, plan = plan_shards(content, tree, target, options.max_side)
+        differs = UserError(f"{target} holds a different dataset. Add --replace to replace it, or use another name.")
+        if old and old.plan != plan and not options.replace:
+            raise differs
+
+        packed = _run(tasks, target, mapper, progress)
+        skipped = [problem for result in packed for problem in result.skipped]
+        if skipped and not (options.skip_damaged and any(result.shard for result in packed)):
+            lines = "".join(f"\n  {bad.name}: {bad.cause}" for bad in sorted(skipped, key=lambda bad: bad.name))
+            raise UserError(
+                f"{len(skipped):,} of {len(content.samples):,} images cannot be packed, so no dataset was written. "
+                f"Mend them, or add --skip-damaged to leave them out.{lines}"
+            )
+
+        classes = [ClassEntry(name=printable(name), id=printable(key)) for name, key in content.classes]
+        splits = _describe_splits(tasks, packed, assign_roles(content.samples))
+        digest = digest_of([[item.model_dump() for item in classes], {k: v.model_dump() for k, v in splits.items()}])
+        if old and old.digest != digest and not options.replace:
+            raise differs
+        new = Manifest(
+            digest=digest,
+            plan=plan,
+            layout=layout,
+            max_side=options.max_side,
+            classes=classes,
+            splits=splits,
+            index=index.save(pa.concat_tables(result.rows for result in packed), target),
+            skipped=skipped,
+            notes=[printable(note) for note in content.notes],
+        )
+        check_lock()
+        (target / manifest.FILE).write(new.model_dump_json(indent=1).encode())
+        _remove_unused(target, new)
+    return Dataset(target)
+
+
+def _check_target(target: Location) -> None:
+    ours = (target / MARKER).exists() or (target / manifest.FILE).exists()
+    if target.exists() or (not ours and any(target.walk(lambda name: name.startswith(".")))):
+        raise UserError(f"{target} holds other files. Pack to a new or empty folder.")
+
+
+def _splits_by_key(target: Location, old: Manifest | None) -> dict[str, str]:
+    if old is None:
+        return {}
+    try:
+        table = index.load(target, old.index)
+    except UserError:  # Packing again is how a damaged dataset is mended.
+        return {}
+    return dict(zip(table["key"].to_pylist(), table["split"].to_pylist(), strict=True))
+
+
+def _run(tasks: list[ShardTask], target: Location, mapper: Mapper, progress: Progress) -> list[PackedShard]:
+    receipts = {entry.path for entry in (target / RECEIPTS).walk()}
+    results = [recall_shard(task) if task.fingerprint in receipts else None for task in tasks]
+    todo = [task for task, result in zip(tasks, results, strict=True) if result is None]
+    total = sum(len(task.samples) for task in tasks)
+    done = total - sum(len(task.samples) for task in todo)
+    progress("Packing", done, total)
+    fresh = []
+    for task, result in zip(todo, mapper(pack_shard, todo), strict=True):
+        fresh.append(result)
+        done += len(task.samples)
+        progress("Packing", done, total)
+    remaining = iter(fresh)
+    return [result or next(remaining) for result in results]
+
+
+def _describe_splits(tasks: list[ShardTask], packed: list[PackedShard], roles: dict[str, Role]) -> dict[str, SplitInfo]:
+    splits = {}
+    for name, role in roles.items():
+        results = [result for task, result in zip(tasks, packed, strict=True) if task.split == name]
+        rows = pa.concat_tables(result.rows for result in results)
+        if len(rows):
+            splits[name] = SplitInfo(
+                role=role,
+                samples=len(rows),
+                with_boxes=pc.sum(pc.greater(pc.list_value_length(rows["boxes"]), 0)).as_py(),
+                with_masks=pc.sum(rows["has_mask"]).as_py(),
+                shards=[result.shard for result in results if result.shard],
+            )
+    return splits
+
+
+def _remove_unused(target: Location, current: Manifest) -> None:
+    used = {current.index.file} | {shard.file for split in current.splits.values() for shard in split.shards}
+    (target / RECEIPTS).delete()
+    for entry in list(target.walk()):
+        if entry.path not in used and _OUR_FILE.fullmatch(entry.path):
+            (target / entry.path).delete()

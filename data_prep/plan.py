@@ -1,0 +1,88 @@
+"""From a source's samples to the shards that will hold them. The same input gives the same plan on any machine."""
+
+import functools
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from data_prep.errors import BadFile, UserError
+from data_prep.index import image_hash
+from data_prep.limits import MAX_CLASSES, MAX_IMAGE_BYTES
+from data_prep.parallel import Mapper
+from data_prep.progress import Progress
+from data_prep.sample import Sample, Source
+from data_prep.shards import ShardTask
+from data_prep.storage import Location
+from data_prep.tree import Tree, read_file
+
+SHARD_SAMPLES = 1000
+SHARD_BYTES = 256_000_000
+SMALL_SHARD_SAMPLES = 100
+MIN_SHARDS = 8
+"""A small split is still cut into several shards, so that several cores pack it."""
+
+
+def check_source(source: Source, tree: Tree) -> None:
+    """Apply the limits, mark what is missing, and drop repeats of a line."""
+    if len(source.classes) > MAX_CLASSES:
+        raise UserError(f"The source has {len(source.classes):,} classes, over the limit of {MAX_CLASSES:,}.")
+    if not source.samples:
+        raise UserError(f"The layout at {tree.root} lists no image. Check the folder, or give --format.")
+    unique: dict[tuple[str | None, str], Sample] = {}
+    for sample in source.samples:
+        if unique.setdefault((sample.split, sample.name), sample) != sample:
+            raise UserError(f"{sample.name} is listed twice, with different annotations. Keep one.")
+        for path in sample.files:
+            what = "the file" if path == sample.image else f"its mask {path}"
+            if path not in tree.files:
+                sample.fault = sample.fault or f"{what} is missing"
+            elif tree.files[path][0] > MAX_IMAGE_BYTES:
+                sample.fault = f"{what} is over the limit of {MAX_IMAGE_BYTES / 1e9:g} GB"
+    source.samples = list(unique.values())
+
+
+def _hash_files(root: Location, samples: Sequence[Sample]) -> list[bytes]:
+    def one(sample: Sample) -> bytes:
+        try:
+            return sample.key.encode() if sample.fault else image_hash(read_file(root, sample.image))
+        except BadFile:  # Packing its shard reports it.
+            return sample.key.encode()
+
+    return [one(sample) for sample in samples]
+
+
+def hash_images(samples: Sequence[Sample], root: Location, mapper: Mapper, progress: Progress) -> list[bytes]:
+    hashes: list[bytes] = []
+    batches = (samples[at : at + 256] for at in range(0, len(samples), 256))
+    for batch in mapper(functools.partial(_hash_files, root), batches):
+        hashes += batch
+        progress("Splitting", len(hashes), len(samples))
+    return hashes
+
+
+def _cut(samples: list[Sample], tree: Tree) -> Iterator[list[Sample]]:
+    total = sum(tree.files.get(sample.image, (0,))[0] for sample in samples if not sample.fault)
+    count = max(
+        math.ceil(len(samples) / SHARD_SAMPLES),
+        min(math.ceil(total / SHARD_BYTES), len(samples)),
+        min(math.ceil(len(samples) / SMALL_SHARD_SAMPLES), MIN_SHARDS),
+    )
+    for number in range(count):
+        yield samples[number * len(samples) // count : (number + 1) * len(samples) // count]
+
+
+def plan_shards(source: Source, tree: Tree, target: Location, max_side: int | None) -> tuple[list[ShardTask], str]:
+    """The tasks, and a digest of them that does not depend on where the files are or when they were copied."""
+    tasks, plan = [], hashlib.sha256(ascii(source.classes).encode())
+    ordered = sorted(source.samples, key=lambda sample: (sample.split, sample.key))
+    for split, members in itertools.groupby(ordered, key=lambda sample: str(sample.split)):
+        for number, samples in enumerate(_cut(list(members), tree)):
+            listing = [tree.files.get(path, (0, 0)) for sample in samples for path in sample.files]
+            content = ascii((samples, [size for size, _ in listing], len(source.classes), max_side)).encode()
+            plan.update(content)
+            fingerprint = hashlib.sha256(content + ascii((number, str(tree.root), listing)).encode()).hexdigest()
+            tasks.append(
+                ShardTask(tree.root, target, split, number, samples, len(source.classes), max_side, fingerprint)
+            )
+    return tasks, plan.hexdigest()[:32]

@@ -1,0 +1,197 @@
+"""One interface to files on disk and objects on S3."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from data_prep.errors import UserError
+
+MARKER = ".wslab"
+"""A folder that holds this file is wslab's own output, and is never read as a source."""
+
+
+class Entry(NamedTuple):
+    """A listed file. `stamp` changes when the file does."""
+
+    path: str
+    size: int
+    stamp: int
+
+
+class Location(ABC):
+    """A file or folder. It holds no credentials, so it may be pickled and printed."""
+
+    @abstractmethod
+    def __truediv__(self, path: str) -> Location: ...
+
+    @property
+    @abstractmethod
+    def parent(self) -> Location: ...
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def size(self) -> int | None:
+        """The file's size, or None where there is no such file."""
+
+    @abstractmethod
+    def read(self, offset: int = 0, size: int | None = None) -> bytes:
+        """Read the file or part of it. A missing file raises FileNotFoundError."""
+
+    @abstractmethod
+    def writing(self) -> contextlib.AbstractContextManager[BinaryIO]:
+        """Open the file for writing. Readers see the old content or the whole of the new."""
+
+    @abstractmethod
+    def put(self, finished: Path) -> None:
+        """Move a finished local file here, all at once."""
+
+    @abstractmethod
+    def scratch(self) -> contextlib.AbstractContextManager[Path]:
+        """A temporary file from which `put` into this folder is cheap."""
+
+    @abstractmethod
+    def walk(self, skip: Callable[[str], bool] | None = None) -> Iterator[Entry]:
+        """List every file below this folder, less the files and folders whose name `skip` picks."""
+
+    @abstractmethod
+    def delete(self) -> None:
+        """Delete the file, or the folder with its content, if it exists."""
+
+    @abstractmethod
+    def free_bytes(self) -> float: ...
+
+    @abstractmethod
+    def lock(self) -> contextlib.AbstractContextManager[Callable[[], None]]:
+        """Hold this folder against other writers. Yields a check that raises if the hold was lost."""
+
+    def exists(self) -> bool:
+        return self.size() is not None
+
+    def download(self, sink: BinaryIO) -> None:
+        sink.write(self.read())
+
+    def write(self, data: bytes) -> None:
+        with self.writing() as file:
+            file.write(data)
+
+    def busy(self) -> UserError:
+        return UserError(f"Another wslab command is writing {self}. Wait for it to end, or use another name.")
+
+
+@dataclass(frozen=True)
+class LocalLocation(Location):
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def __truediv__(self, path: str) -> LocalLocation:
+        return LocalLocation(self.path / path)
+
+    @property
+    def parent(self) -> LocalLocation:
+        return LocalLocation(self.path.parent)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def size(self) -> int | None:
+        return self.path.stat().st_size if self.path.is_file() else None
+
+    def read(self, offset: int = 0, size: int | None = None) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[BinaryIO]:
+        with self.parent.scratch() as scratch:
+            with scratch.open("wb") as file:
+                yield file
+            self.put(scratch)
+
+    def put(self, finished: Path) -> None:
+        with finished.open("rb+") as file:
+            os.fsync(file.fileno())
+        finished.replace(self.path)
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        path = self.path / f".{uuid.uuid4().hex}.partial"
+        try:
+            yield path
+        finally:
+            path.unlink(missing_ok=True)
+
+    def walk(self, skip: Callable[[str], bool] | None = None) -> Iterator[Entry]:
+        if self.path.is_dir():
+            yield from _walk(str(self.path), "", skip, frozenset())
+
+    def delete(self) -> None:
+        if self.path.is_dir():
+            shutil.rmtree(self.path)
+        else:
+            self.path.unlink(missing_ok=True)
+
+    def free_bytes(self) -> float:
+        return shutil.disk_usage(next(path for path in (self.path, *self.path.parents) if path.exists())).free
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[Callable[[], None]]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise self.busy() from None
+        try:
+            yield lambda: None  # The system keeps a file lock for as long as its process lives.
+        finally:
+            lock.release()
+
+
+def _walk(folder: str, prefix: str, skip: Callable[[str], bool] | None, above: frozenset[str]) -> Iterator[Entry]:
+    """Follow links, as datasets are often linked together, but not round a loop."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    with os.scandir(folder) as items:
+        for item in items:
+            if skip and skip(item.name):
+                continue
+            if item.is_dir():
+                yield from _walk(item.path, f"{prefix}{item.name}/", skip, above | {real})
+                continue
+            try:
+                status = item.stat()
+            except FileNotFoundError:  # A broken link is listed, so that reading it reports it.
+                yield Entry(prefix + item.name, 0, 0)
+            else:
+                yield Entry(prefix + item.name, status.st_size, status.st_mtime_ns)
+
+
+def locate(address: str | Path) -> Location:
+    """A path or an s3:// URL as a Location."""
+    text = str(address)
+    if text.startswith("s3://"):
+        from data_prep.s3 import S3Location
+
+        return S3Location.parse(text)
+    if "://" in text:
+        raise UserError(f"wslab cannot open {text.split('://')[0]}:// addresses. Give a path or an s3:// URL.")
+    return LocalLocation(Path(os.path.abspath(os.path.expanduser(text))))

@@ -1,0 +1,131 @@
+"""A source's files, listed once, and found again under the names that people give them."""
+
+import functools
+import posixpath
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from data_prep.errors import BadFile, UserError
+from data_prep.images import is_image_name
+from data_prep.limits import MAX_ANNOTATION_BYTES
+from data_prep.storage import MARKER, Location
+
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
+
+
+def _is_clutter(name: str) -> bool:
+    return (name.startswith((".", "~$")) and name != MARKER) or name.lower() in _CLUTTER
+
+
+def fold(text: str) -> str:
+    """Text without the differences that file systems and typists add: letter case and Unicode form."""
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).casefold()
+
+
+def tidy(path: str) -> str:
+    """A path from an annotation file, with forward slashes and no `./`."""
+    return posixpath.normpath(path.strip().replace("\\", "/")) if path.strip() else ""
+
+
+def stem(path: str) -> str:
+    return posixpath.splitext(posixpath.basename(path))[0]
+
+
+def read_file(root: Location, path: str) -> bytes:
+    try:
+        return (root / path).read()
+    except OSError as error:
+        cause = "missing" if isinstance(error, FileNotFoundError) else f"unreadable ({error.strerror})"
+        raise BadFile(f"the file is {cause}") from None
+
+
+class Tree:
+    """Paths are relative to `root`. Only listed files are ever found, so an annotation cannot point outside it."""
+
+    def __init__(self, source: Location, year: str | None = None) -> None:
+        self.chosen = source.name if source.exists() else None
+        """The annotation file, where the user named one in place of a folder."""
+        self.root = source.parent if self.chosen else source
+        self.year = year
+        """The edition to take, where a folder holds several."""
+        self.files = {entry.path: (entry.size, entry.stamp) for entry in self.root.walk(_is_clutter)}
+        ours = tuple(path.removesuffix(MARKER) for path in self.files if posixpath.basename(path) == MARKER)
+        if "" in ours:
+            raise UserError(f"{source} is a wslab dataset or workspace. Give the folder of the original images.")
+        if ours:
+            self.files = {path: value for path, value in self.files.items() if not path.startswith(ours)}
+        if not self.files:
+            raise UserError(f"There are no files at {source}. Check the path.")
+
+    @functools.cached_property
+    def images(self) -> list[str]:
+        return sorted(filter(is_image_name, self.files))
+
+    @functools.cached_property
+    def others(self) -> list[str]:
+        return sorted(path for path in self.files if not is_image_name(path))
+
+    @functools.cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path in sorted(self.files):
+            found[fold(stem(path))].append(path)
+        return dict(found)
+
+    def named(self, *names: str) -> list[str]:
+        """The annotation files with one of these lower-case names, in any folder."""
+        return [path for path in self.others if fold(posixpath.basename(path)) in names]
+
+    def find(self, *parts: str) -> str | None:
+        """The file at this path, in any letter case."""
+        path = tidy(posixpath.join(*parts))
+        if path in self.files:
+            return path
+        return next((other for other in self._by_stem.get(fold(stem(path)), ()) if fold(other) == fold(path)), None)
+
+    def find_image(self, *parts: str) -> str | None:
+        """The image at this path, which may lack its extension."""
+        path = tidy(posixpath.join(*parts))
+        if is_image_name(path) and (found := self.find(path)):
+            return found
+        return next((other for other in self._with_stem(path) if fold(_bare(other)) == fold(path)), None)
+
+    def _with_stem(self, path: str) -> Iterator[str]:
+        return filter(is_image_name, self._by_stem.get(fold(posixpath.basename(path)), ()))
+
+    def search(self, path: str, droppable: int = 0) -> list[str]:
+        """The images whose paths end most like `path`, of which the first `droppable` folders need not match."""
+        if found := self.find_image(path):
+            return [found]
+        wanted = fold(path).split("/")[::-1]
+        named = is_image_name(path)
+        matches: dict[int, list[str]] = defaultdict(list)
+        for other in self._with_stem(stem(path) if named else path):
+            parts = fold(other if named else _bare(other)).split("/")[::-1]
+            matches[len(posixpath.commonprefix([wanted, parts]))].append(other)
+        best = max(matches, default=0)
+        return matches[best] if best >= max(1, len(wanted) - droppable) else []
+
+    def read(self, path: str) -> bytes:
+        """An annotation file's bytes."""
+        if self.files[path][0] > MAX_ANNOTATION_BYTES:
+            raise UserError(f"{self.root / path} is over the limit of {MAX_ANNOTATION_BYTES / 1e9:g} GB. Split it.")
+        return (self.root / path).read()
+
+    def text(self, path: str) -> str:
+        try:
+            return self.read(path).decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise UserError(f"{self.root / path} is not UTF-8. Save it as UTF-8 (in Excel: CSV UTF-8).") from None
+
+
+def _bare(path: str) -> str:
+    return posixpath.splitext(path)[0]
+
+
+def left_out(paths: Iterable[str], reason: str) -> list[str]:
+    """A note on files that a layout does not take, if there are any."""
+    paths = sorted(paths)
+    examples = ", ".join(paths[:3]) + (", ..." if len(paths) > 3 else "")
+    return [f"Left out {len(paths):,} {reason}: {examples}"] if paths else []
