@@ -1,5 +1,6 @@
 """Running independent tasks on this machine's cores. The orchestrator has a Ray version with the same shape."""
 
+import functools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -30,3 +31,7 @@ def thread_map(function: Callable[[Task], Result], tasks: Iterable[Task], thread
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def thread_mapper(threads: int) -> Mapper:
+    return functools.partial(thread_map, threads=threads)

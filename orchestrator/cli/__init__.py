@@ -1,0 +1,41 @@
+"""The `wslab` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from data_prep.errors import UserError
+from orchestrator.cli import data, runs, services
+
+app = typer.Typer(
+    help="Learn where objects are from image-level tags alone.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (runs.demo, data.pack, data.verify, runs.train):
+    app.command()(command)
+app.command("eval")(runs.evaluate)
+for command in (data.score, runs.recipes, services.ui):
+    app.command()(command)
+app.add_typer(services.cluster, name="cluster")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit. A user's mistake is a message and status 2."""
+    try:
+        given = list(sys.argv[1:] if arguments is None else arguments)
+        status = app(given or ["--help"], prog_name="wslab", standalone_mode=False)
+    except (UserError, OSError, typer.TyperException) as error:
+        from orchestrator.display import printable
+
+        message = f"{error.format_message()} See `--help`." if isinstance(error, typer.TyperException) else str(error)
+        print(f"wslab: {printable(message)}", file=sys.stderr)
+        status = 2
+    sys.exit(status or 0)
+
+
+def job(recipe: str, data: str) -> None:
+    """A job script's whole work: `wslab train`, with the script's own arguments after these."""
+    main(["train", recipe, "--data", data, *sys.argv[1:]])

@@ -1,0 +1,97 @@
+"""Commands that need no model: pack, verify and score."""
+
+import contextlib
+import dataclasses
+from typing import Annotated, Literal
+
+import typer
+
+from data_prep.errors import UserError
+from orchestrator.cli.options import DatasetArgument, DatasetOption, Json, SplitOption, WorkspaceAddress
+from orchestrator.cli.output import damage_lines, score_lines, show, summary_lines
+
+
+def pack(
+    source: Annotated[str, typer.Argument(help="A folder, an s3:// URL, or a CSV or TSV of images and tags.")],
+    dataset: DatasetArgument,
+    layout: Annotated[
+        str | None, typer.Option("--format", help="wsol, cub, voc, coco, imagenet, table or folders.")
+    ] = None,
+    year: Annotated[str | None, typer.Option(help="The VOC or COCO edition, where the folder has several.")] = None,
+    max_side: Annotated[int | None, typer.Option(min=16, help="Shrink larger images, with their annotations.")] = None,
+    select: Annotated[
+        float | None, typer.Option(min=0.001, max=0.9, help="Make a select split of this share of annotated images.")
+    ] = None,
+    skip_damaged: Annotated[bool, typer.Option("--skip-damaged", help="Leave out and record bad images.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace a different dataset of this name.")] = False,
+    workspace: WorkspaceAddress = None,
+    as_json: Json = False,
+) -> None:
+    """Pack images and their annotations into WebDataset shards."""
+    from data_prep import pack as packing
+    from data_prep.parallel import Mapper, core_count, thread_mapper
+    from data_prep.storage import LocalLocation, locate
+    from data_prep.summary import summarise
+    from orchestrator.cluster import cluster_address
+    from orchestrator.display import Display
+    from orchestrator.ray_session import connected, task_mapper
+    from orchestrator.workspace import Workspace
+
+    space = Workspace.at(workspace)
+    origin, target = locate(source), space.dataset(dataset)
+    options = packing.PackOptions(layout, year, max_side, select, skip_damaged, replace)
+    with Display() as display, contextlib.ExitStack() as stack:
+        # Reading from S3 is mostly waiting.
+        mapper: Mapper = thread_mapper(core_count() if isinstance(origin, LocalLocation) else max(core_count(), 16))
+        if cluster_address():
+            stack.enter_context(connected())
+            mapper = task_mapper(this_node_only=isinstance(origin, LocalLocation) or isinstance(target, LocalLocation))
+        packed = packing.pack(origin, target, options, mapper, display.progress)
+    if space.reference(target) == target.name:
+        space.create()
+    show(summarise(packed), as_json, summary_lines)
+
+
+def verify(dataset: DatasetArgument, workspace: WorkspaceAddress = None, as_json: Json = False) -> None:
+    """Check every shard against the index, and name what is damaged."""
+    from data_prep import verify as verifying
+    from data_prep.reader import Dataset
+    from orchestrator.display import Display
+    from orchestrator.workspace import Workspace
+
+    found = Dataset(Workspace.at(workspace).dataset(dataset))
+    with Display() as display:
+        damaged = verifying.verify(found, display.progress)
+    result = {"dataset": str(found.location), "samples": len(found.index)}
+    show(result | {"damaged": [dataclasses.asdict(damage) for damage in damaged]}, as_json, damage_lines)
+    if damaged:
+        names = ", ".join(damage.shard for damage in damaged)
+        raise UserError(f"{found.location} has damaged shards: {names}. Restore them, or pack again.")
+
+
+def score(
+    data: DatasetOption,
+    maps: Annotated[str, typer.Option(help="A folder with IMAGE_NAME.png or IMAGE_NAME.npy for each image.")],
+    split: SplitOption = None,
+    threshold: Annotated[float | None, typer.Option(min=0, max=0.995, help="The model's own, for gt_loc.")] = None,
+    predictions: Annotated[str | None, typer.Option(help="A CSV of image,class,class,... for Top-k Loc.")] = None,
+    contours: Annotated[Literal["largest", "all"], typer.Option(help="For the *_loc_max scores.")] = "largest",
+    workspace: WorkspaceAddress = None,
+    as_json: Json = False,
+) -> None:
+    """Score anyone's maps by the WSOL protocol, with no model."""
+    from data_prep.reader import Dataset
+    from data_prep.storage import locate
+    from orchestrator.display import Display
+    from orchestrator.workspace import Workspace
+    from wsl_models.metrics.map_files import count_maps, read_predictions
+    from wsl_models.metrics.scores import report
+
+    dataset = Dataset(Workspace.at(workspace).dataset(data))
+    scored = dataset.split(split or dataset.name_of("score"))
+    if not dataset.manifest.splits[scored.name].annotated:
+        raise UserError(f"The split {scored.name} has no boxes or masks to score against. Choose another --split.")
+    ranked = read_predictions(locate(predictions), dataset, scored) if predictions else None
+    with Display() as display:
+        counts = count_maps(locate(maps), scored, ranked, display.progress)
+    show({"dataset": str(dataset.location), **report(counts, scored.name, contours, threshold)}, as_json, score_lines)

@@ -1,0 +1,15 @@
+"""Options that several commands have."""
+
+from typing import Annotated
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+WorkspaceAddress = Annotated[
+    str | None,
+    typer.Option("--workspace", help="A folder or s3:// URL. Default: $WSLAB_WORKSPACE, or ./wslab-workspace."),
+]
+DATASET_HELP = "A name in the workspace, a folder, or an s3:// URL."
+DatasetArgument = Annotated[str, typer.Argument(help=DATASET_HELP)]
+DatasetOption = Annotated[str, typer.Option("--data", help=DATASET_HELP)]
+SplitOption = Annotated[str | None, typer.Option(help="Default: the split whose role is score.")]

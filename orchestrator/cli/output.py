@@ -1,0 +1,75 @@
+"""Results on standard output, for a person or as JSON."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+EXAMPLES = 5
+Result = dict[str, Any]
+
+
+def show(result: Result, as_json: bool, lines: Callable[[Result], Iterator[str]]) -> None:
+    from orchestrator.display import printable
+
+    print(json.dumps(result) if as_json else printable("\n".join(lines(result))), flush=True)
+
+
+def table(rows: Sequence[Sequence[object]], left: int = 1) -> Iterator[str]:
+    """The first `left` columns are text, and the rest figures."""
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (f"{cell!s:{'<' if at < left else '>'}{widths[at]}}" for at, cell in enumerate(row))
+        yield "  " + "  ".join(cells).rstrip()
+
+
+def score_lines(result: Result) -> Iterator[str]:
+    if "intervals" in result:
+        yield f"Split {result['split']}: {result['images']:,} images, in percent"
+        rows: list[Sequence[object]] = [("", "score", "95% interval", "whole image")]
+        for name, (low, high) in result["intervals"].items():
+            whole = f"{result['whole_image'][name]:.1f}" if name in result["whole_image"] else ""
+            rows.append((name, f"{result[name]:.1f}", f"{low:.1f} - {high:.1f}", whole))
+        yield from table(rows)
+        if result.get("best_threshold") is None:
+            yield "The split has no boxes or masks, so localization is not scored."
+        else:
+            own = "" if result["threshold"] is None else f"the model's own {result['threshold']:g}, "
+            yield f"Thresholds: {own}the best here {result['best_threshold']:g}. Contours: {result['contours']}."
+    if "folder" in result:
+        yield f"Run: {result['folder']}"
+        yield f"Pictures: {result['pictures']}" if result["pictures"] else "The dataset has no split to score."
+        yield "Curves: wslab ui"
+
+
+def summary_lines(result: Result) -> Iterator[str]:
+    splits = result["splits"]
+    yield f"Packed {result['dataset']} (layout {result['layout']}, {len(result['classes']):,} classes)"
+    columns = {"images": "samples", "with boxes": "with_boxes", "with masks": "with_masks"}
+    columns |= {"untagged": "untagged", "shards": "shards"}
+    rows = [(name, info["role"], *(f"{info[key]:,}" for key in columns.values())) for name, info in splits.items()]
+    yield from table([("split", "role", *columns), *rows], left=2)
+
+    counts = [(name, *(info["class_counts"][name] for info in splits.values())) for name in result["classes"]]
+    if len(counts) > 30:
+        counts.sort(key=lambda row: -sum(row[1:]))
+        gap = (f"({len(counts) - 2 * EXAMPLES:,} more: see --json)", *[""] * len(splits))
+        counts = [*counts[:EXAMPLES], gap, *counts[-EXAMPLES:]]
+    yield ""
+    yield from table([("class", *splits), *counts])
+    yield ""
+    for title, key in (("Groups of exact duplicates", "duplicates"), ("Images in two splits", "in_two_splits")):
+        yield f"{title}: {len(result[key]):,}"
+        for group in result[key][:EXAMPLES]:
+            yield "  " + ", ".join(f"{row['name']} ({row['split']})" for row in group[:EXAMPLES])
+    if result["skipped"]:
+        yield f"Skipped, and recorded in the manifest: {len(result['skipped']):,}"
+        yield from (f"  {item['name']}: {item['cause']}" for item in result["skipped"])
+    yield from result["notes"]
+
+
+def damage_lines(result: Result) -> Iterator[str]:
+    for damage in result["damaged"]:
+        names = ", ".join(damage["samples"][:EXAMPLES]) + (", ..." if len(damage["samples"]) > EXAMPLES else "")
+        yield f"{damage['shard']}: {damage['cause']}. Unreadable samples: {len(damage['samples']):,} ({names})"
+    if not result["damaged"]:
+        yield f"{result['dataset']} is whole: {result['samples']:,} samples checked."

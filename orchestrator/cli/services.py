@@ -1,0 +1,57 @@
+"""Commands that start and stop services: the MLflow UI and a Ray head."""
+
+import signal
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.options import Json, WorkspaceAddress
+from orchestrator.cli.output import show
+
+cluster = typer.Typer(help="Start or stop a Ray head on this machine, for `ray job submit`.", rich_markup_mode=None)
+
+
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 5001,
+    browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
+    workspace: WorkspaceAddress = None,
+    as_json: Json = False,
+) -> None:
+    """Serve the MLflow UI on loopback, until Ctrl-C."""
+    from orchestrator.tracking_store import serve_ui
+    from orchestrator.workspace import Workspace
+
+    def announce(url: str) -> None:
+        show({"url": url}, as_json, lambda _: iter([f"MLflow is at {url}"]))
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the server is stopped with us.
+    serve_ui(Workspace.at(workspace), port, browser, announce)
+
+
+@cluster.command()
+def up(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="Of the dashboard and the jobs API.")] = 8265,
+    workspace: WorkspaceAddress = None,
+    as_json: Json = False,
+) -> None:
+    """Start a head on loopback. Its jobs start in the current folder, and use this workspace."""
+    from orchestrator import cluster as local
+    from orchestrator.workspace import Workspace
+
+    head = local.up(Workspace.at(workspace), port)
+    lines = [f"Ray is up, with its dashboard at {head.dashboard} and the workspace {head.workspace}."]
+    lines += ["Submit with `ray job submit jobs/trilite_imagenet.py`, and stop it with `wslab cluster down`."]
+    show(
+        {"address": head.address, "dashboard": head.dashboard, "workspace": head.workspace},
+        as_json,
+        lambda _: iter(lines),
+    )
+
+
+@cluster.command()
+def down(as_json: Json = False) -> None:
+    """Stop what `wslab cluster up` started, and nothing else."""
+    from orchestrator import cluster as local
+
+    stopped = local.down()
+    show({"stopped": stopped}, as_json, lambda _: iter(["Ray is down." if stopped else "No cluster of ours is up."]))

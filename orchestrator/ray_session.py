@@ -1,0 +1,107 @@
+"""Connecting to the user's Ray cluster, or starting a private one for the length of a command."""
+
+import contextlib
+import logging
+import os
+import secrets
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from data_prep.errors import UserError
+from data_prep.parallel import Mapper, core_count
+from orchestrator.cluster import LOOPBACK, cluster_address, daemon_environment, loopback_only, running_head
+
+OBJECT_STORE_BYTES = 200_000_000
+"""Data goes through the workspace, and not through Ray's object store."""
+
+
+@contextlib.contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextlib.contextmanager
+def connected(min_cpus: int = 1) -> Iterator[None]:
+    """Ray must first be imported in here, since it reads its network settings then."""
+    address, head = cluster_address(), running_head()
+    if address and "://" in address:
+        raise UserError(
+            "RAY_ADDRESS must be the head's HOST:PORT. To run from outside a cluster, use `ray job submit`."
+        )
+    if address is None or (head and head.address == address):
+        os.environ.update(loopback_only())
+    if address is None:
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+    os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "900")
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address:
+        try:
+            ray.init(address, **options)
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+            raise UserError(
+                f"Cannot join the Ray cluster at {address} ({type(error).__name__}). "
+                "Check RAY_ADDRESS and the Ray token, or unset RAY_ADDRESS to run on this machine."
+            ) from None
+    else:
+        with _environment(daemon_environment()):
+            ray.init(
+                "local",
+                num_cpus=min_cpus if min_cpus > core_count() else None,
+                include_dashboard=False,
+                object_store_memory=OBJECT_STORE_BYTES,
+                _node_ip_address=LOOPBACK,
+                _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
+                **options,
+            )
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def task_mapper(this_node_only: bool) -> Mapper:
+    """`map` as Ray tasks. Work on this machine's disk has to stay on this machine."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    here = ray.get_runtime_context().get_node_id()
+    strategy = NodeAffinitySchedulingStrategy(here, soft=False) if this_node_only else "SPREAD"
+    cpus = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["NodeID"] == here or not this_node_only]
+    call = ray.remote(_call).options(scheduling_strategy=strategy, num_cpus=min(1, max(cpus)))
+
+    def fetch(reference: Any) -> Any:
+        try:
+            return ray.get(reference)
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from error
+
+    def mapper(function: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Any]:
+        pending: deque[Any] = deque()
+        for task in tasks:
+            pending.append(call.remote(function, task))
+            if len(pending) > 2 * max(sum(cpus), 2):
+                yield fetch(pending.popleft())
+        while pending:
+            yield fetch(pending.popleft())
+
+    return mapper
+
+
+def _call(function: Callable[[Any], Any], task: Any) -> Any:
+    return function(task)

@@ -1,0 +1,75 @@
+"""Recipes: named configs. The paper recipes hold the published values."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from data_prep.errors import UserError
+from wsl_models.config import RunConfig
+from wsl_models.trilite.config import TriLiteConfig
+
+
+@dataclass(frozen=True)
+class Recipe:
+    summary: str
+    config: RunConfig
+    paper_classes: int | None = None
+    """The number of classes that the paper's alpha was chosen for."""
+
+    def configure(self, settings: Mapping[str, Any], classes: int) -> tuple[RunConfig, list[str]]:
+        config = self.config.changed(settings)
+        paper_alpha = None if "alpha" in settings else getattr(config, "alpha", None)
+        if not paper_alpha or not self.paper_classes or classes >= self.paper_classes:
+            return config, []
+        alpha = paper_alpha * classes / self.paper_classes
+        note = (
+            f"alpha is {alpha:g}: the paper's {paper_alpha:g}, scaled from {self.paper_classes} classes to {classes}."
+        )
+        return config.changed({"alpha": alpha}), [note]
+
+
+_PAPER = TriLiteConfig(features="live", start="random", use_select=True, test_size=448)
+
+RECIPES = {
+    "trilite": Recipe("Boxes for any tagged dataset, from tags alone, trained from cached features", TriLiteConfig()),
+    "trilite_cub": Recipe(
+        "TriLite on CUB-200-2011. Reported: Top-1 / Top-5 / GT-known Loc of 87.3 / 96.7 / 98.5",
+        _PAPER.changed({"epochs": 30, "batch_size": 128, "learning_rate": 5e-5, "alpha": 100}),
+        paper_classes=200,
+    ),
+    "trilite_imagenet": Recipe(
+        "TriLite on ImageNet-1K. Reported: Top-1 / Top-5 / GT-known Loc of 65.5 / 75.6 / 77.9",
+        _PAPER.changed(
+            {"epochs": 20, "batch_size": 256, "learning_rate": 5e-6, "classifier_rate_factor": 50, "alpha": 500}
+            | {"map_dropout": 0.25, "class_dropout": 0.25, "contours": "all", "classifier": "pretrained"}
+        ),
+        paper_classes=1000,
+    ),
+    "trilite_openimages": Recipe(
+        "TriLite on the OpenImages WSOL benchmark. Reported: PxAP of 73.3",
+        _PAPER.changed(
+            {"epochs": 30, "batch_size": 32, "learning_rate": 1e-5, "alpha": 3}
+            | {"map_dropout": 0, "resize": 480, "crop": 448}
+        ),
+        paper_classes=100,
+    ),
+}
+
+
+def find_recipe(name: str) -> Recipe:
+    if name not in RECIPES:
+        nearest = difflib.get_close_matches(name, RECIPES, n=1, cutoff=0)[0]
+        raise UserError(f"There is no recipe {name!r}. Did you mean {nearest!r}? `wslab recipes` lists them.")
+    return RECIPES[name]
+
+
+def parse_settings(arguments: Sequence[str]) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not equals:
+            raise UserError(f"{argument!r} is not a setting. Write key=value, with no spaces round the `=`.")
+        if settings.setdefault(key, value) != value:
+            raise UserError(f"{key} is given twice, as {settings[key]} and {value}. Keep one.")
+    return settings

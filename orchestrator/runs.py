@@ -1,0 +1,58 @@
+"""run.json: which run a name stands for, so that the same command resumes it and no other can."""
+
+import json
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from data_prep.errors import UserError
+from data_prep.manifest import read_versioned
+from data_prep.storage import Location
+from wsl_models.method import Card
+from wsl_models.run import RunFiles, card_facts, read_card
+
+FORMAT_VERSION = 1
+FILE = "run.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Location
+    id: str
+    recipe: str
+    dataset: str
+    """A name in the workspace, or an address."""
+    card: Card
+
+    @property
+    def files(self) -> RunFiles:
+        return RunFiles(self.folder)
+
+    @classmethod
+    def load(cls, folder: Location) -> "Run":
+        if not (folder / FILE).exists():
+            raise UserError(f"There is no run {folder.name!r} in {folder.parent}. Check the name and the workspace.")
+        facts = read_versioned(folder / FILE, FORMAT_VERSION)
+        return cls(folder, facts["id"], facts["recipe"], facts["dataset"], read_card(facts))
+
+    @classmethod
+    def wanted(cls, folder: Location, recipe: str, dataset: str, card: Card) -> "Run":
+        """The run of this name if it is the same run, or a new one. Nothing is written."""
+        if not (folder / FILE).exists():
+            return cls(folder, uuid.uuid4().hex, recipe, dataset, card)
+        old = cls.load(folder)
+        if old.card.dataset_digest != card.dataset_digest:
+            raise UserError(f"The run {folder.name!r} was made with another dataset. Choose another --name.")
+        before, now = old.card.config.identity(), card.config.identity()
+        if differing := [f"{key}={before.get(key)} (not {now[key]})" for key in now if before.get(key) != now[key]]:
+            raise UserError(f"The run {folder.name!r} was made with {', '.join(differing)}. Choose another --name.")
+        return cls(
+            folder, old.id, old.recipe, dataset, Card(card.config, card.classes, old.card.backbone, card.dataset_digest)
+        )
+
+    def save(self) -> None:
+        facts = {"format_version": FORMAT_VERSION, "id": self.id, "recipe": self.recipe, "dataset": self.dataset}
+        (self.folder / FILE).write(json.dumps(facts | card_facts(self.card), indent=1).encode())
+
+    def scores(self) -> dict[str, Any]:
+        return dict(json.loads(self.files.scores.read()))

@@ -1,0 +1,23 @@
+"""Which code is running."""
+
+import hashlib
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+PACKAGES = ("data_prep", "wsl_models", "orchestrator")
+
+
+def code_version() -> dict[str, str]:
+    """The source's hash tells edited code apart, in a checkout, a wheel or a job's upload alike."""
+    sha256 = hashlib.sha256()
+    for path in sorted(path for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
+        sha256.update(path.read_bytes())
+    versions = {"wslab.source": sha256.hexdigest()[:12]}
+    for package in ("wslab", "torch", "timm", "ray"):
+        versions[f"{package}.version"] = next((found.version for found in metadata.distributions(name=package)), "none")
+    if (ROOT / ".git").exists():
+        commit = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True, check=False)
+        versions["mlflow.source.git.commit"] = commit.stdout.strip()
+    return versions

@@ -1,0 +1,59 @@
+"""The workspace: datasets, feature caches and runs, in a folder or on S3."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_prep.errors import UserError
+from data_prep.storage import MARKER, LocalLocation, Location, locate
+
+DEFAULT = "wslab-workspace"
+VARIABLE = "WSLAB_WORKSPACE"
+
+
+def _is_name(text: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w .,=+-]{0,127}", text))
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Location
+
+    @classmethod
+    def at(cls, address: str | None = None) -> "Workspace":
+        return cls(locate(address or os.environ.get(VARIABLE) or DEFAULT))
+
+    def create(self) -> None:
+        """Mark what we write, so that neither `pack`, git nor a Ray job's upload takes it in."""
+        for name in ("datasets", "features", "runs"):
+            if not (self.root / name / MARKER).exists():
+                (self.root / name / MARKER).write(b"")
+                (self.root / name / ".gitignore").write(b"*\n")
+
+    def dataset(self, reference: str) -> Location:
+        """A bare name is in the workspace, unless only the current folder has a dataset of that name."""
+        if _is_name(reference):
+            inside = self.root / "datasets" / reference
+            if not Path(reference, "manifest.json").is_file() or (inside / "manifest.json").exists():
+                return inside
+        return locate(reference)
+
+    def reference(self, dataset: Location) -> str:
+        """What `dataset` turns back into this location, even after the workspace has moved."""
+        return dataset.name if dataset.parent == self.root / "datasets" else str(dataset)
+
+    def run(self, name: str) -> Location:
+        if not _is_name(name):
+            raise UserError(f"{name!r} cannot name a run. Use up to 128 letters, digits, spaces and `_.,=+-`.")
+        return self.root / "runs" / name
+
+    @property
+    def features(self) -> Location:
+        return self.root / "features"
+
+    @property
+    def tracking(self) -> Path:
+        """The default MLflow store. SQLite needs a disk, so an S3 workspace keeps it in the current folder."""
+        root = self.root.path if isinstance(self.root, LocalLocation) else Path(DEFAULT).absolute()
+        return root / "mlflow"

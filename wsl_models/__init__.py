@@ -1,0 +1,1 @@
+"""Methods, metrics and the training loop, in plain PyTorch. No Ray and no MLflow."""

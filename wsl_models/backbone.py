@@ -1,0 +1,151 @@
+"""Pretrained vision transformers, defined by timm. B batch, H and W pixels, N patches, D width."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from data_prep.errors import UserError
+from data_prep.manifest import Frozen
+
+ALIASES = {
+    "dinov2": "vit_small_patch14_dinov2.lvd142m",
+    "dino": "vit_small_patch16_224.dino",
+    "deit": "deit_small_patch16_224.fb_in1k",
+}
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
+TOKENS_A_CALL = {"cpu": 1400, "cuda": 65536}
+"""Few enough to stay in a CPU's cache; enough to fill a GPU."""
+
+
+class BackboneInfo(Frozen):
+    """What a checkpoint stores in place of a frozen backbone's weights."""
+
+    name: str
+    """A timm name, or the absolute path of a folder with timm's config.json and model.safetensors."""
+    revision: str
+    width: int
+    patch: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    head_classes: int
+    final_norm: bool
+    """Whether features are taken after the last LayerNorm. TriLite takes DINOv2's before it."""
+
+    def tokens(self, side: int) -> int:
+        return 1 + (side // self.patch) ** 2
+
+
+def _fetch(name: str, revision: str | None) -> tuple[Path, str]:
+    """A model's weights, and their revision. The network is used only if they are not on this machine."""
+    if Path(name).is_absolute():
+        if not all(Path(name, file).is_file() for file in (WEIGHTS, CONFIG)):
+            raise UserError(f"The backbone folder {name} needs timm's {CONFIG} and {WEIGHTS}.")
+        with Path(name, WEIGHTS).open("rb") as file:
+            found = hashlib.file_digest(file, "sha256").hexdigest()[:40]
+        if revision not in (None, found):
+            raise UserError(f"The weights in {name} are not those that this run was trained on. Restore them.")
+        return Path(name, WEIGHTS), found
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    path = try_to_load_from_cache(f"timm/{name}", WEIGHTS, revision=revision)
+    if not isinstance(path, str):
+        try:
+            path = hf_hub_download(f"timm/{name}", WEIGHTS, revision=revision)
+        except Exception as error:  # The hub's client raises many kinds, which vary with its version.
+            raise UserError(
+                f"Cannot download timm/{name} from huggingface.co ({type(error).__name__}). "
+                "Check the network, or set backbone= to a folder that holds the model."
+            ) from None
+    return Path(path), Path(path).parent.name
+
+
+def _skeleton(name: str) -> Any:
+    """The model, with no memory behind its weights."""
+    import timm  # Takes seconds, and training from cached features never needs it.
+
+    try:
+        with torch.device("meta"):
+            model = timm.create_model(f"local-dir:{name}" if Path(name).is_absolute() else name, dynamic_img_size=True)
+    except (TypeError, RuntimeError, FileNotFoundError):
+        model = None
+    if not isinstance(model, timm.models.VisionTransformer) or model.cls_token is None:
+        raise UserError(
+            f"The backbone {name!r} is not a timm ViT with a class token. "
+            f"Use {', '.join(ALIASES)}, such a model's timm name, or a folder with its {CONFIG} and {WEIGHTS}."
+        )
+    return model
+
+
+def describe(name: str) -> BackboneInfo:
+    """Find a backbone, downloading it if need be."""
+    name = ALIASES.get(name.lower(), name)
+    is_folder = Path(name).expanduser().is_dir()
+    if ":" in name and not is_folder:
+        raise UserError(f"Give the backbone {name!r} as a plain timm name, or download it to a folder.")
+    model = _skeleton(name := str(Path(name).expanduser().resolve()) if is_folder else name)
+    facts = model.pretrained_cfg
+    if not is_folder:
+        name = f"{facts['architecture']}.{facts.get('tag')}"
+    return BackboneInfo(
+        name=name,
+        revision=_fetch(name, None)[1],
+        width=model.embed_dim,
+        patch=model.patch_embed.patch_size[0],
+        mean=facts["mean"],
+        std=facts["std"],
+        head_classes=model.num_classes,
+        final_norm="dinov2" not in facts["architecture"],
+    )
+
+
+def load(info: BackboneInfo) -> Any:
+    """The pretrained timm model, in fp32."""
+    weights, model = load_file(_fetch(info.name, info.revision)[0]), _skeleton(info.name)
+    model.load_state_dict({key: value.float() for key, value in weights.items()}, assign=True)
+    if not info.final_norm:
+        model.norm = nn.Identity()
+    return model
+
+
+def uses_bf16(precision: str, device_type: str) -> bool:
+    """Under `auto`, only where the hardware has the instructions: emulated bf16 is far slower than fp32."""
+    if precision != "auto":
+        return precision == "bf16"
+    if device_type == "cuda":
+        return not torch.cuda.is_available() or torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def normalised(images_BHW3: Tensor, info: BackboneInfo) -> Tensor:
+    """8-bit images as the backbone's input."""
+    mean, std = (255 * torch.tensor(values, device=images_BHW3.device) for values in (info.mean, info.std))
+    return ((images_BHW3 - mean) / std).permute(0, 3, 1, 2)
+
+
+class FrozenBackbone:
+    """8-bit images to tokens: the class token, then the patches. The weights load at the first call."""
+
+    def __init__(self, info: BackboneInfo, device: torch.device, bf16: bool) -> None:
+        self.info, self.device, self.bf16 = info, device, bf16
+        self._model: Any = None
+
+    def images_a_call(self, side: int) -> int:
+        return max(1, TOKENS_A_CALL[self.device.type] // self.info.tokens(side))
+
+    @torch.no_grad()
+    def __call__(self, images_BHW3: Tensor) -> Tensor:
+        """Tokens are fp16, as the cache stores them, so that live and cached features are the same."""
+        if self._model is None:
+            self._model = load(self.info).to(self.device).eval()
+        largest, parts = torch.finfo(torch.float16).max, []
+        for images in images_BHW3.to(self.device, non_blocking=True).split(self.images_a_call(images_BHW3.shape[1])):
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+                tokens = self._model.forward_features(normalised(images, self.info))
+            tokens = torch.cat([tokens[:, :1], tokens[:, self._model.num_prefix_tokens :]], dim=1)
+            parts.append(tokens.float().clamp(-largest, largest).half())
+        return torch.cat(parts)

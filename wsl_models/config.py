@@ -1,0 +1,51 @@
+"""The settings that every method has. One frozen config serves the command line, MLflow and checkpoints."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, ValidationError
+
+from data_prep.errors import UserError
+from data_prep.manifest import Frozen
+
+PLACEMENT = {"workers", "device", "checkpoint_seconds"}
+"""Keys that say where and how a run executes. They may change when it resumes."""
+MAX_SIDE = 2048
+
+
+class RunConfig(Frozen):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    method: str
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the weights, sample order, live augmentation and dropout")
+    workers: int | None = Field(None, ge=1, description="DDP workers; by default one a GPU, or one for four cores")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto, cpu or cuda")
+    checkpoint_seconds: float = Field(60, ge=0, description="Time between checkpoints")
+    backbone: str = Field("dinov2", description="dinov2, dino, deit, the timm name of a ViT, or a folder with one")
+    precision: Literal["auto", "bf16", "fp32"] = Field("auto", description="Of the backbone; auto is bf16 if native")
+    batch_size: int = Field(64, ge=1, description="Images a step, over all workers")
+    epochs: int | None = Field(None, ge=1, description="Passes over the training split")
+    steps: int | None = Field(None, ge=1, description="Steps; with epochs too, whichever ends first")
+    learning_rate: float = Field(5e-5, gt=0, description="AdamW's base rate")
+    weight_decay: float = Field(0.01, ge=0, description="AdamW's decay")
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that shape the result."""
+        return self.model_dump(mode="json", exclude=PLACEMENT)
+
+    def changed(self, settings: Mapping[str, Any]) -> Self:
+        """A validated copy. Values may be the text that a user typed."""
+        keys = [key for key in type(self).model_fields if key != "method"]
+        for key in settings:
+            if key not in keys:
+                nearest = difflib.get_close_matches(key.lower().replace("-", "_"), keys, n=1, cutoff=0)[0]
+                raise UserError(f"There is no setting {key!r}. Did you mean {nearest!r}? `wslab recipes` lists them.")
+        given = {key: None if str(value).lower() in ("none", "null") else value for key, value in settings.items()}
+        try:
+            return type(self).model_validate(self.model_dump() | given)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            message = problem["msg"].removeprefix("Value error, ")
+            where = f"{problem['loc'][0]}={problem['input']}: " if problem["loc"] else ""
+            raise UserError(f"{where}{message}.") from None

@@ -1,0 +1,79 @@
+"""This process's place among the workers. Alone, each collective is the identity."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from data_prep.errors import UserError
+
+Value = TypeVar("Value")
+MAX_LOADERS = 8
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        total = values.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return _Sum.forward(context, gradients[0])
+
+
+def is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+
+
+def global_sum(values: Tensor) -> Tensor:
+    """The sum over workers, with a gradient, on CPUs and GPUs alike."""
+    return _Sum.apply(values) if is_distributed() else values
+
+
+@dataclass(frozen=True)
+class Group:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls, device: torch.device) -> "Group":
+        return cls(device, dist.get_rank(), dist.get_world_size()) if is_distributed() else cls(device)
+
+    @property
+    def loaders(self) -> int:
+        """Threads that read ahead. On a CPU they share the cores with the model, so few are worth having."""
+        return min(torch.get_num_threads(), MAX_LOADERS if self.device.type == "cuda" else 2)
+
+    def barrier(self) -> None:
+        global_sum(torch.zeros(1, device=self.device)).item()
+
+    def gather(self, value: Value) -> list[Value]:
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def from_first(self, compute: Callable[[], Value]) -> Value:
+        """One answer for all, where workers might otherwise each get their own."""
+        box: list[Any] = [compute() if self.rank == 0 else None]
+        if self.size > 1:
+            dist.broadcast_object_list(box)
+        answer: Value = box[0]
+        return answer
+
+    def staged(self, loaded: Tensor) -> Tensor:
+        """Pinned, where that lets the copy to the device overlap its work."""
+        return loaded.pin_memory() if self.device.type == "cuda" else loaded
+
+
+def local_device(device: str) -> torch.device:
+    """This machine's device for `auto`, `cpu` or `cuda`."""
+    if device == "cuda" and not torch.cuda.is_available():
+        raise UserError("torch sees no GPU on this machine. Use the device cpu.")
+    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")

@@ -1,0 +1,1 @@
+"""Mergeable counts that know no model."""

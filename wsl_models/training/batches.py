@@ -1,0 +1,54 @@
+"""Training batches: inputs and tags, with no field that could hold a box or a mask."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_prep.order import Order, share
+from data_prep.parallel import thread_map
+from data_prep.reader import Split
+from wsl_models.group import Group
+from wsl_models.tokens import Inputs
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One worker's part of a step's global batch."""
+
+    inputs: Tensor
+    tags_BC: Tensor
+    """1 for each of an image's classes."""
+    seed: int
+    step: int
+    part: slice
+    global_size: int
+
+    def noise(self, *shape: int) -> Tensor:
+        """Uniform noise for each sample, which follows from the seed and the step, and not from the rank."""
+        seed = int(np.random.SeedSequence([self.seed, self.step]).generate_state(1)[0])
+        generator = torch.Generator(self.inputs.device).manual_seed(seed)
+        return torch.rand(self.global_size, *shape, generator=generator, device=self.inputs.device)[self.part]
+
+
+def multi_hot(tags_BT: Tensor, classes: int) -> Tensor:
+    """Padded class indices as rows of 0 and 1."""
+    return torch.zeros(len(tags_BT), classes + 1, device=tags_BT.device).scatter_(1, tags_BT + 1, 1.0)[:, 1:]
+
+
+class Batches:
+    def __init__(self, split: Split, classes: int, inputs: Inputs, order: Order, group: Group) -> None:
+        self.split, self.classes, self.inputs, self.order, self.group = split, classes, inputs, order, group
+        self.part = share(order.batch_size, group.rank, group.size)
+
+    def __call__(self, steps: Iterable[int]) -> Iterator[Batch]:
+        for step, loaded, tags in thread_map(self._load, steps, self.group.loaders):
+            tags_BC = multi_hot(tags.to(self.group.device, non_blocking=True), self.classes)
+            yield Batch(self.inputs.finish(loaded), tags_BC, self.order.seed, step, self.part, self.order.batch_size)
+
+    def _load(self, step: int) -> tuple[int, Tensor, Tensor]:
+        rows = self.order.batch(step)[self.part]
+        loaded = self.inputs.load(rows, step // self.order.steps_per_epoch)
+        return step, self.group.staged(loaded), self.group.staged(torch.from_numpy(self.split.tags(rows)))

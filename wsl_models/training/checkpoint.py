@@ -1,0 +1,51 @@
+"""Checkpoints: safetensors, and a JSON file that describes them and is written last."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from data_prep.errors import UserError
+from data_prep.manifest import read_versioned
+from data_prep.storage import Location
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A folder that holds one checkpoint. A kill during `save` leaves the one before it."""
+
+    folder: Location
+
+    @property
+    def _json(self) -> Location:
+        return self.folder / "checkpoint.json"
+
+    def exists(self) -> bool:
+        return self._json.exists()
+
+    def save(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+        data = safetensors.torch.save({key: value.detach().cpu().contiguous() for key, value in tensors.items()})
+        sha256 = hashlib.sha256(data).hexdigest()
+        name = f"weights-{sha256[:12]}.safetensors"
+        (self.folder / name).write(data)
+        facts = {"format_version": FORMAT_VERSION, **facts, "weights": name, "sha256": sha256}
+        self._json.write(json.dumps(facts, indent=1).encode())
+        for entry in list(self.folder.walk()):
+            if entry.path not in (name, self._json.name):
+                (self.folder / entry.path).delete()
+
+    def facts(self) -> dict[str, Any]:
+        return read_versioned(self._json, FORMAT_VERSION)
+
+    def load(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        facts = self.facts()
+        file = self.folder / facts["weights"]
+        data = file.read() if file.exists() else b""
+        if hashlib.sha256(data).hexdigest() != facts["sha256"]:
+            raise UserError(f"{file} is missing or damaged. Restore it, or delete {self.folder} and train again.")
+        return safetensors.torch.load(data), facts

@@ -1,0 +1,38 @@
+"""What the loop asks of a model, and what it tells whoever is watching."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor, nn
+
+from wsl_models.training.batches import Batch, Batches
+
+
+class Learner(nn.Module):
+    def start(self, batches: Batches) -> None:
+        """Set initial weights from the training data. A resumed run skips this."""
+
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Named losses, each a mean over the batch. `loss` is the one minimised."""
+        raise NotImplementedError
+
+
+class Validation(NamedTuple):
+    metrics: dict[str, float]
+    branches: dict[str, float]
+    """For each child module that keeps its own best epoch, the score to raise."""
+
+
+class Reporter(Protocol):
+    def progress(self, stage: str, done: int, total: int) -> None: ...
+    def metrics(self, step: int, values: Mapping[str, float]) -> None: ...
+    def note(self, text: str) -> None: ...
+
+
+class Quiet:
+    def progress(self, stage: str, done: int, total: int) -> None: ...
+    def metrics(self, step: int, values: Mapping[str, float]) -> None: ...
+    def note(self, text: str) -> None: ...

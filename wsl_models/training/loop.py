@@ -1,0 +1,92 @@
+"""The one training loop. It runs alone or under DDP, and knows no method and no Ray."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from data_prep.errors import UserError
+from wsl_models.group import Group, global_sum
+from wsl_models.training.batches import Batch, Batches
+from wsl_models.training.learner import Learner, Reporter, Validation
+from wsl_models.training.state import TrainingState
+
+CURVE_POINTS = 300
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    checkpoint_seconds: float
+    validate: Callable[[], Validation] | None = None
+    """Called after each epoch."""
+    patience: float = math.inf
+
+
+def distribute(model: Learner, group: Group) -> nn.Module:
+    # Buffers follow from global statistics, so they are already the same on every rank.
+    return DistributedDataParallel(model, broadcast_buffers=False) if group.size > 1 else model
+
+
+def backward(model: nn.Module, batch: Batch, group: Group) -> dict[str, Tensor]:
+    """Add the global batch's gradients. Returns this worker's share of each loss."""
+    weight = len(batch.inputs) / batch.global_size
+    losses = {name: loss * weight for name, loss in model(batch).items()}
+    (losses["loss"] * group.size).backward()  # DDP takes the mean over workers.
+    return {name: loss.detach() for name, loss in losses.items()}
+
+
+def fit(
+    state: TrainingState, batches: Batches, schedule: Schedule, save: Callable[[], None], reporter: Reporter
+) -> None:
+    """Train from `state.step` to the end, and leave each branch at its best epoch."""
+    group, order = batches.group, batches.order
+    if state.step == 0:
+        state.model.start(batches)
+    model = distribute(state.model, group).train()
+    log_every = math.ceil(schedule.steps / CURVE_POINTS)
+    saved_at = logged_at = time.monotonic()
+    logged_step = state.step
+    reporter.progress("Training", state.step * order.batch_size, schedule.steps * order.batch_size)
+
+    for batch in batches(range(state.step, schedule.steps)):
+        losses = backward(model, batch, group)
+        state.optimizer.step()
+        state.optimizer.zero_grad()
+        state.step += 1
+        last = state.step == schedule.steps
+        reporter.progress("Training", state.step * order.batch_size, schedule.steps * order.batch_size)
+
+        if state.step % log_every == 0 or state.step == 1 or last:
+            values = global_sum(torch.stack(list(losses.values()))).tolist()
+            _require_finite(all(map(math.isfinite, values)), state.step)
+            now = time.monotonic()
+            rate = (state.step - logged_step) * order.batch_size / (now - logged_at)
+            reporter.metrics(state.step, dict(zip(losses, values, strict=True)) | {"images_per_second": rate})
+            logged_at, logged_step = now, state.step
+
+        if schedule.validate and (state.step % order.steps_per_epoch == 0 or last):
+            epoch, began = math.ceil(state.step / order.steps_per_epoch), time.monotonic()
+            validation = schedule.validate()
+            model.train()
+            logged_at += time.monotonic() - began
+            reporter.metrics(state.step, {f"select/{name}": value for name, value in validation.metrics.items()})
+            state.record(epoch, validation.branches)
+            if state.stale_epochs(epoch) >= schedule.patience and not last:
+                reporter.note(f"Stopping after epoch {epoch}: nothing improved in {schedule.patience} epochs.")
+                break
+
+        if group.rank == 0 and not last and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
+            _require_finite(all(weights.isfinite().all() for weights in model.parameters()), state.step)
+            save()
+            saved_at = time.monotonic()
+    state.keep_best()
+
+
+def _require_finite(finite: bool, step: int) -> None:
+    if not finite:
+        raise UserError(f"The loss is not finite at step {step}. Train again with a lower learning_rate=.")

@@ -1,0 +1,1 @@
+"""TriLite: a frozen ViT, a three-region head and a linear classifier."""

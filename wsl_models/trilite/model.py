@@ -1,0 +1,100 @@
+"""TriLite's two branches. B batch, N patches, D width, R regions, C classes, S patches a side."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wsl_models.layers import GlobalBatchNorm, dropout
+from wsl_models.training.batches import Batch, Batches
+from wsl_models.training.learner import Learner
+from wsl_models.trilite.config import TriLiteConfig
+from wsl_models.trilite.losses import background_loss, tag_loss
+from wsl_models.trilite.start import centre_direction
+
+REGIONS = ("foreground", "background", "ambiguous")
+POOL_EPSILON = 1e-6
+
+
+class Prediction(NamedTuple):
+    maps_BRSS: Tensor
+    logits_BC: Tensor
+
+
+def convolve(tokens_BND: Tensor, weight_RD33: Tensor) -> Tensor:
+    """A padded 3x3 convolution of the patches, as one matrix product and nine shifted sums.
+
+    With three output channels this is several times faster than Conv2d. The first token is the class token.
+    """
+    side, regions = math.isqrt(tokens_BND.shape[1] - 1), len(weight_RD33)
+    taps_BNT = (tokens_BND @ weight_RD33.permute(1, 0, 2, 3).flip(2, 3).flatten(1))[:, 1:]
+    return functional.fold(taps_BNT.transpose(1, 2), (side, side), 3, padding=1).view(-1, regions, side * side)
+
+
+def pool_regions(tokens_BND: Tensor, maps_BRN: Tensor) -> Tensor:
+    """Average the patch tokens under each region's map (Eq. 2)."""
+    weights_BRN = maps_BRN / (maps_BRN.sum(dim=-1, keepdim=True) + POOL_EPSILON)
+    return functional.pad(weights_BRN, (1, 0)) @ tokens_BND  # A weight of 0 for the class token spares a copy.
+
+
+class TriHead(nn.Module):
+    def __init__(self, width: int, regions: int, classes: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(width, regions, 3, padding=1, bias=False)
+        self.norm = GlobalBatchNorm(regions)
+        self.linear = nn.Linear(width, classes)
+
+    def forward(self, tokens_BND: Tensor) -> Tensor:
+        """Each patch's share in each region (Eq. 1)."""
+        return self.norm(convolve(tokens_BND, self.conv.weight)).softmax(dim=1)
+
+    @torch.no_grad()
+    def point_along(self, direction_D: Tensor) -> None:
+        """Start the foreground along a direction and the background against it, at the random weights' scale."""
+        along_D = functional.normalize(direction_D, dim=0) * self.conv.weight[0].norm()
+        self.conv.weight *= 0.1
+        self.conv.weight[0, :, 1, 1] += along_D
+        self.conv.weight[1, :, 1, 1] -= along_D
+
+
+class TriLite(Learner):
+    def __init__(self, config: TriLiteConfig, width: int, classes: int) -> None:
+        super().__init__()
+        self.config = config
+        self.head = TriHead(width, 3 if config.head == "three" else 2, classes)
+        self.classifier = nn.Linear(width, classes).requires_grad_(config.classifier == "linear")
+
+    def start(self, batches: Batches) -> None:
+        if self.config.start == "centre" and (direction_D := centre_direction(batches)).any():
+            self.head.point_along(direction_D)
+
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        linear = [p for layer in (self.head.linear, self.classifier) for p in layer.parameters() if p.requires_grad]
+        return [
+            {"params": [*self.head.conv.parameters(), *self.head.norm.parameters()], "lr": learning_rate},
+            {"params": linear, "lr": learning_rate * self.config.classifier_rate_factor},
+        ]
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        config, tokens_BND = self.config, batch.inputs
+        assert config.alpha is not None
+        noise_B3D = batch.noise(3, tokens_BND.shape[-1])
+        pooled_B2D = pool_regions(tokens_BND, self.head(tokens_BND)[:, :2])
+        logits_B2C = self.head.linear(dropout(pooled_B2D, config.map_dropout, noise_B3D[:, :2]))
+        class_dropout = config.class_dropout if config.classifier == "linear" else 0
+        logits_BC = self.classifier(dropout(tokens_BND[:, 0], class_dropout, noise_B3D[:, 2]))
+        foreground = tag_loss(logits_B2C[:, 0], batch.tags_BC)
+        background = background_loss(logits_B2C[:, 1], batch.tags_BC)
+        classification = tag_loss(logits_BC, batch.tags_BC)
+        return {
+            "loss": foreground + config.alpha * background + classification,  # Eq. 6
+            "loss_foreground": foreground,
+            "loss_background": background,
+            "loss_class": classification,
+        }
+
+    def predict(self, tokens_BND: Tensor) -> Prediction:
+        side = math.isqrt(tokens_BND.shape[1] - 1)
+        return Prediction(self.head(tokens_BND).unflatten(2, (side, side)), self.classifier(tokens_BND[:, 0]))
