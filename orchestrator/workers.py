@@ -20,8 +20,6 @@ from wsl_models.method import Bench
 from wsl_models.training.learner import Quiet, Reporter
 
 PROGRESS_SECONDS = 0.25
-COLLECTIVE_SECONDS = 4 * 3600
-"""Workers wait for each other once a stage, and a stage's slowest share can be long."""
 
 
 @dataclass(frozen=True)
@@ -87,8 +85,10 @@ def _storage_path(folder: Location) -> str:
 def run_on_workers(work: Work, placement: Placement, scratch: Location, reporter: Reporter) -> Any:
     """Returns the first worker's result. Ray keeps its own small files under `scratch` meanwhile."""
     from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train.torch import TorchTrainer
     from ray.util.queue import Queue
+
+    from orchestrator.rendezvous import torch_config
 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     queue, name, on_gpu = (
@@ -109,7 +109,7 @@ def run_on_workers(work: Work, placement: Placement, scratch: Location, reporter
     trainer = TorchTrainer(
         _worker,
         train_loop_config={"work": work, "queue": queue, "cores": placement.cores},
-        torch_config=TorchConfig(backend="nccl" if on_gpu else "gloo", timeout_s=COLLECTIVE_SECONDS),
+        torch_config=torch_config(on_gpu),
         scaling_config=ScalingConfig(
             num_workers=placement.workers,
             use_gpu=on_gpu,

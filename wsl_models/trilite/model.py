@@ -1,4 +1,4 @@
-"""TriLite's two branches. B batch, N patches, D width, R regions, C classes, S patches a side."""
+"""TriLite's two branches. B batch, N patches, D width, R regions, C classes, S patches a side, T taps."""
 
 import math
 from typing import Any, NamedTuple
@@ -29,8 +29,9 @@ def convolve(tokens_BND: Tensor, weight_RD33: Tensor) -> Tensor:
     With three output channels this is several times faster than Conv2d. The first token is the class token.
     """
     side, regions = math.isqrt(tokens_BND.shape[1] - 1), len(weight_RD33)
-    taps_BNT = (tokens_BND @ weight_RD33.permute(1, 0, 2, 3).flip(2, 3).flatten(1))[:, 1:]
-    return functional.fold(taps_BNT.transpose(1, 2), (side, side), 3, padding=1).view(-1, regions, side * side)
+    kernel_TD = weight_RD33.flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2)
+    taps_BTN = kernel_TD.expand(len(tokens_BND), -1, -1).bmm(tokens_BND.mT)[..., 1:]
+    return functional.fold(taps_BTN, (side, side), 3, padding=1).view(-1, regions, side * side)
 
 
 def pool_regions(tokens_BND: Tensor, maps_BRN: Tensor) -> Tensor:
