@@ -53,11 +53,14 @@ class TriHead(nn.Module):
 
     @torch.no_grad()
     def point_along(self, direction_D: Tensor) -> None:
-        """Start the foreground along a direction and the background against it, at the random weights' scale."""
+        """Start the foreground along a direction and the other maps against it, at the random weights' scale.
+
+        The norm would blow a random ambiguous map up to the size of the others, as noise in the foreground's.
+        """
         along_D = functional.normalize(direction_D, dim=0) * self.conv.weight[0].norm()
         self.conv.weight *= 0.1
         self.conv.weight[0, :, 1, 1] += along_D
-        self.conv.weight[1, :, 1, 1] -= along_D
+        self.conv.weight[1:, :, 1, 1] -= along_D
 
 
 class TriLite(Learner):

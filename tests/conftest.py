@@ -1,0 +1,155 @@
+import json
+import os
+import shutil
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from hypothesis import settings
+from safetensors.torch import save_file
+
+from data_prep.errors import UserError
+from data_prep.storage import locate
+from orchestrator.cli import main
+from orchestrator.cluster import end_tree, free_port, is_listening, loopback_only
+from tests.helpers import packed, write, wsol_files
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("WSLAB_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"No test may be skipped here: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    """No test sees the user's services, credentials, cluster or workspace."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "RAY_ADDRESS", "RAY_API", "MLFLOW_TRACKING", "WSLAB_")) and "TEST" not in name:
+            monkeypatch.delenv(name)
+    values = {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    values |= {"WSLAB_CACHE_DIR": str(tmp_path / ".cache"), "WSLAB_WORKSPACE": str(tmp_path / "workspace")}
+    for name, value in (values | loopback_only()).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not os.environ.get("WSLAB_TEST_DATA"):
+        pytest.skip("WSLAB_TEST_DATA does not name the folder of benchmark subsets")
+    return Path(os.environ["WSLAB_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    weed = shutil.which("weed") or pytest.skip("SeaweedFS (weed) is not on PATH")
+    folder, options = tmp_path_factory.mktemp("seaweed"), []
+    ports = {name: (free_port(), free_port()) for name in ("master", "volume", "filer", "s3")}
+    for name, (http, grpc) in ports.items():
+        options += [f"-{name}.port={http}", f"-{name}.port.grpc={grpc}"]
+    options += ["-s3", "-s3.port.iceberg=0", "-master.telemetry=false", "-master.peers=none", "-volume.max=200"]
+    options += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.volumeSizeLimitMB=64", "-volume.preStopSeconds=0"]
+    keys = {"AWS_ACCESS_KEY_ID": "test-key", "AWS_SECRET_ACCESS_KEY": "test-secret-value"}
+    with (folder / "log").open("wb") as log:
+        server = psutil.Popen(
+            [weed, "server", f"-dir={folder}", *options], env=os.environ | keys, stdout=log, stderr=subprocess.STDOUT
+        )
+    try:
+        deadline = time.monotonic() + 60
+        while not is_listening(ports["s3"][0]):
+            assert server.poll() is None, (folder / "log").read_text()
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        yield keys | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3'][0]}", "AWS_DEFAULT_REGION": "us-east-1"}
+    finally:
+        end_tree(server)
+
+
+@pytest.fixture
+def s3(s3_server, _isolated, monkeypatch):
+    """An empty folder on a real S3 server."""
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    folder = locate(f"s3://wslab-tests/{uuid.uuid4().hex}")
+    with folder.client() as client:
+        if not client.list_buckets()["Buckets"]:
+            client.create_bucket(Bucket=folder.bucket)
+    return folder
+
+
+@pytest.fixture(params=["disk", "s3"])
+def place(request, tmp_path):
+    return request.getfixturevalue("s3") if request.param == "s3" else locate(tmp_path / "place")
+
+
+@pytest.fixture
+def pack_files(tmp_path):
+    """Write files to a new folder and pack it."""
+
+    def run(files, source="", **options):
+        folder = tmp_path / uuid.uuid4().hex
+        return packed(write(folder / "source", files) / source, folder / "dataset", **options)
+
+    return run
+
+
+@pytest.fixture
+def refusal(pack_files):
+    def run(files, source="", **options):
+        with pytest.raises(UserError) as caught:
+            pack_files(files, source, **options)
+        return str(caught.value)
+
+    return run
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. Returns its status, output and error output."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return (ended.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    """A two-block ViT with a register token, saved as timm saves one."""
+    import timm
+
+    folder = tmp_path_factory.mktemp("backbone")
+    shape = {"embed_dim": 32, "depth": 2, "num_heads": 2, "patch_size": 8, "img_size": 32, "reg_tokens": 1}
+    torch.manual_seed(0)
+    save_file(
+        timm.create_model("vit_tiny_patch16_224", num_classes=0, **shape).state_dict(), folder / "model.safetensors"
+    )
+    config = {"architecture": "vit_tiny_patch16_224", "num_classes": 0, "model_args": shape}
+    (folder / "config.json").write_text(json.dumps(config | {"pretrained_cfg": {"mean": [0.5] * 3, "std": [0.25] * 3}}))
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_source(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("source"), wsol_files({"train": 23, "val": 5, "test": 7}))
+
+
+@pytest.fixture(scope="session")
+def tiny_dataset(tiny_source, tmp_path_factory):
+    return packed(tiny_source, tmp_path_factory.mktemp("dataset"))

@@ -1,0 +1,142 @@
+"""Small files and runs that the tests share."""
+
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from data_prep.pack import PackOptions, pack
+from data_prep.reader import Dataset
+from data_prep.storage import locate
+from orchestrator.recipes import find_recipe
+from wsl_models import backbone
+from wsl_models.group import Group
+from wsl_models.method import Bench, Card
+from wsl_models.registry import METHODS
+from wsl_models.training.learner import Quiet
+
+ROOT = Path(__file__).parent.parent
+SMALL = {"crop": 32, "resize": 40, "test_size": 48, "batch_size": 6}
+
+
+def picture(seed=0, size=(40, 30)):
+    return Image.fromarray(np.random.default_rng(seed).integers(256, size=(size[1], size[0], 3), dtype=np.uint8))
+
+
+def encoded(image, kind="JPEG", orientation=None, **options):
+    if orientation:
+        options["exif"] = Image.Exif()
+        options["exif"][274] = orientation
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def write(folder, files):
+    """Text, bytes, an image as a PNG, or a number as the seed of a JPEG."""
+    for name, content in files.items():
+        if isinstance(content, int):
+            content = encoded(picture(content))
+        elif isinstance(content, Image.Image):
+            content = encoded(content, "PNG")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def packed(source, target, **options):
+    return pack(locate(source), locate(target), PackOptions(**options))
+
+
+def rows(dataset):
+    return {row["name"]: row for row in dataset.index.to_pylist()}
+
+
+def tags(dataset):
+    return {name: [dataset.class_names[tag] for tag in row["tags"]] for name, row in rows(dataset).items()}
+
+
+def edges(row):
+    return [[box[edge] for edge in ("x0", "y0", "x1", "y1")] for box in row["boxes"]]
+
+
+def find(dataset, name):
+    """A sample's split, and its row there."""
+    split = dataset.split(rows(dataset)[name]["split"])
+    return split, split.rows["name"].to_pylist().index(name)
+
+
+def mask_of(dataset, name):
+    split, row = find(dataset, name)
+    return split.truth(row).mask
+
+
+def wsol_files(sizes, classes=3):
+    files, seed = {}, 0
+    for split, count in sizes.items():
+        names = [f"{split}/c{at % classes}/{at}.jpg" for at in range(count)]
+        files |= {name: (seed := seed + 1) for name in names}
+        files[f"metadata/{split}/image_ids.txt"] = "\n".join(names)
+        files[f"metadata/{split}/class_labels.txt"] = "\n".join(f"{n},{at % classes}" for at, n in enumerate(names))
+        if split != "train":
+            files[f"metadata/{split}/localization.txt"] = "\n".join(f"{name},4,3,34,27" for name in names)
+    return files
+
+
+class Recorder(Quiet):
+    def __init__(self, interrupt_at=None):
+        self.curves, self.notes, self.interrupt_at = {}, [], interrupt_at
+
+    def metrics(self, step, values):
+        if step == self.interrupt_at:
+            raise KeyboardInterrupt
+        for key, value in values.items():
+            self.curves.setdefault(key, {})[step] = value
+
+    def note(self, text):
+        self.notes.append(text)
+
+
+def card_for(dataset, recipe="trilite", **settings):
+    manifest = dataset.manifest
+    config, _ = find_recipe(recipe).configure(settings, len(manifest.classes))
+    info = backbone.describe(config.backbone)
+    config, _ = METHODS[config.method].settle(config, dataset, info)
+    return Card(config, manifest.classes, info, manifest.digest)
+
+
+def bench_for(dataset, folder, reporter=None):
+    group = Group.current(torch.device("cpu"))
+    return Bench(Dataset(dataset.location), locate(folder / "features"), group, reporter or Quiet())
+
+
+def _ranked(rank, size, folder, function, arguments):
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+    torch.save(function(*arguments), folder / f"{rank}.pt")
+    torch.distributed.destroy_process_group()
+
+
+def on_ranks(size, folder, function, *arguments):
+    """Each rank's result of a function, from real gloo processes."""
+    torch.multiprocessing.spawn(_ranked, (size, folder, function, arguments), size)
+    return [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(size)]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "orchestrator", *map(str, arguments)]
+
+
+def wslab(*arguments, **options):
+    """Run the command in a process of its own, and require success."""
+    done = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=600, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def as_settings(settings):
+    return [f"{key}={value}" for key, value in settings.items()]
