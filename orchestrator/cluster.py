@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -143,21 +144,21 @@ def up(space: Workspace, dashboard_port: int) -> Head:
 def down() -> bool:
     """Stop the head that `up` started, and its descendants. Returns whether there was one."""
     head = running_head()
-    if process := head and head.process():
+    if head and (process := head.process()):
         end_tree(process)
+        # Ray's own pointer to its latest cluster, which a plain `ray.init()` would go on trying.
+        pointer = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray", "ray_current_cluster")
+        if pointer.is_file() and pointer.read_text().strip() == head.address:
+            pointer.unlink()
     _record().unlink(missing_ok=True)
     return head is not None
 
 
 def end_tree(process: psutil.Process) -> None:
-    """Ask a process to end, then kill whatever is left of it and of those it started."""
-    family = [process, *process.children(recursive=True)]
-    process.terminate()
-    deadline = time.monotonic() + 20
-    with contextlib.suppress(psutil.NoSuchProcess):
-        while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-            time.sleep(0.1)
-    for member in family:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            member.kill()
-    psutil.wait_procs(family, timeout=2)
+    """Ask a process and those it started to end, then kill what is left of them."""
+    alive = [process, *process.children(recursive=True)]
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        for member in alive:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                end(member)
+        alive = psutil.wait_procs(alive, timeout=4)[1]

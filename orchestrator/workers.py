@@ -133,6 +133,6 @@ def run_on_workers(work: Work, placement: Placement, scratch: Location, reporter
         queue.shutdown(force=True)
         with contextlib.suppress(UserError, OSError):
             (scratch / name).delete()
-    if error := outcome.get("error", failure):
-        raise error
+    if cause := outcome.get("error", failure):
+        raise cause
     return outcome["result"]

@@ -18,17 +18,25 @@ class RunConfig(Frozen):
     model_config = ConfigDict(allow_inf_nan=False)
 
     method: str
-    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the weights, sample order, live augmentation and dropout")
-    workers: int | None = Field(None, ge=1, description="DDP workers; by default one a GPU, or one for four cores")
-    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto, cpu or cuda")
-    checkpoint_seconds: float = Field(60, ge=0, description="Time between checkpoints")
-    backbone: str = Field("dinov2", description="dinov2, dino, deit, the timm name of a ViT, or a folder with one")
-    precision: Literal["auto", "bf16", "fp32"] = Field("auto", description="Of the backbone; auto is bf16 if native")
-    batch_size: int = Field(64, ge=1, description="Images a step, over all workers")
-    epochs: int | None = Field(None, ge=1, description="Passes over the training split")
-    steps: int | None = Field(None, ge=1, description="Steps; with epochs too, whichever ends first")
-    learning_rate: float = Field(5e-5, gt=0, description="AdamW's base rate")
-    weight_decay: float = Field(0.01, ge=0, description="AdamW's decay")
+    seed: int = Field(
+        default=0, ge=0, lt=2**32, description="Seeds the weights, sample order, live augmentation and dropout"
+    )
+    workers: int | None = Field(
+        default=None, ge=1, description="DDP workers; by default one a GPU, or one for four cores"
+    )
+    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="auto, cpu or cuda")
+    checkpoint_seconds: float = Field(default=60, ge=0, description="Time between checkpoints")
+    backbone: str = Field(
+        default="dinov2", description="dinov2, dino, deit, the timm name of a ViT, or a folder with one"
+    )
+    precision: Literal["auto", "bf16", "fp32"] = Field(
+        default="auto", description="Of the backbone; auto is bf16 if native"
+    )
+    batch_size: int = Field(default=64, ge=1, description="Images a step, over all workers")
+    epochs: int | None = Field(default=None, ge=1, description="Passes over the training split")
+    steps: int | None = Field(default=None, ge=1, description="Steps; with epochs too, whichever ends first")
+    learning_rate: float = Field(default=5e-5, gt=0, description="AdamW's base rate")
+    weight_decay: float = Field(default=0.01, ge=0, description="AdamW's decay")
 
     def identity(self) -> dict[str, Any]:
         """The settings that shape the result."""

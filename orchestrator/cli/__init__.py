@@ -14,11 +14,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (runs.demo, data.pack, data.verify, runs.train):
-    app.command()(command)
+app.command()(runs.demo)
+app.command()(data.pack)
+app.command()(data.verify)
+app.command()(runs.train)
 app.command("eval")(runs.evaluate)
-for command in (data.score, runs.recipes, services.ui):
-    app.command()(command)
+app.command()(data.score)
+app.command()(runs.recipes)
+app.command()(services.ui)
 app.add_typer(services.cluster, name="cluster")
 
 

@@ -76,7 +76,7 @@ def report(counts: Counts, split: str, contours: str, threshold: float | None) -
     def percent(value: float) -> float:
         return round(100 * float(value), 4)
 
-    result = {
+    result: dict[str, Any] = {
         "split": split,
         "images": counts.images,
         "images_with_boxes": counts.boxed,
