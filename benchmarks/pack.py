@@ -1,4 +1,4 @@
-"""Time `wslab pack`, as a whole command, and measure its peak memory.
+"""Time `wslab pack`, as a whole command, and measure the peak memory of its largest process.
 
 python -m benchmarks.pack speed SOURCE    beside Pillow and webdataset.ShardWriter, on the same cores
 python -m benchmarks.pack growth          20,000 and 200,000 small images
@@ -43,19 +43,22 @@ def _plain_loop(paths: list[Path], pattern: str) -> float:
     return time.perf_counter() - began
 
 
-def speed(source: Path, folder: Path) -> dict[str, Any]:
-    """The baseline's time leaves out its start-up and imports. Ours includes them."""
-    paths, cores = sorted(p for p in source.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg")), core_count()
-    for path in paths:  # So that neither side pays for the first read.
-        path.read_bytes()
-    ours = time_pack(source, folder / "dataset")
-    seconds = {}
-    for loops in sorted({1, cores}):
+def speed(source: Path, images: int, folder: Path) -> dict[str, Any]:
+    """On links to the source's JPEGs. The baseline's time leaves out its start-up and imports. Ours includes them."""
+    photos, paths = sorted(p for p in source.resolve().rglob("*") if p.suffix.lower() in (".jpg", ".jpeg")), []
+    for photo in photos:  # So that neither side pays for the first read.
+        photo.read_bytes()
+    for at in range(images):
+        paths.append(folder / f"source/{'train' if at % 10 else 'val'}/{at % 7}/{at}.jpg")
+        paths[-1].parent.mkdir(parents=True, exist_ok=True)
+        paths[-1].symlink_to(photos[at % len(photos)])
+    ours, seconds = time_pack(folder / "source", folder / "dataset"), {}
+    for loops in sorted({1, core_count()}):
         with multiprocessing.Pool(loops) as pool:
             shares = [(paths[at::loops], str(folder / f"{at}-%06d.tar")) for at in range(loops)]
             seconds[f"{loops} at once"] = max(pool.starmap(_plain_loop, shares))
     ratios = {name: value / ours["seconds"] for name, value in seconds.items()}
-    return {"images": len(paths), "wslab": ours, "plain_loop_seconds": seconds, "times_faster": ratios}
+    return {"images": images, "wslab": ours, "plain_loop_seconds": seconds, "times_faster": ratios}
 
 
 def _small_jpeg(side: int) -> bytes:
@@ -105,6 +108,7 @@ def main() -> None:
     for function in (speed, growth, coco):
         commands.add_parser(function.__name__).set_defaults(function=function)
     commands.choices["speed"].add_argument("source", type=Path)
+    commands.choices["speed"].add_argument("--images", type=int, default=20_000)
     arguments = vars(parser.parse_args())
     with tempfile.TemporaryDirectory() as folder:
         print(json.dumps(arguments.pop("function")(folder=Path(folder), **arguments), indent=1))

@@ -65,7 +65,7 @@ class ClassImage:
 
     def render(self, read: Read) -> Mask:
         image = _load(self.path, read)
-        by_value = {255: IGNORE} | {value: value for value in range(len(self.colours))}
+        by_value = {255: IGNORE, IGNORE: IGNORE} | {value: value for value in range(len(self.colours))}
         by_colour = {value * 0x010101: label for value, label in by_value.items() if value < 256}
         for label, (red, green, blue) in [(IGNORE, voc_colour(255)), *enumerate(self.colours)]:
             by_colour[red << 16 | green << 8 | blue] = label

@@ -1,10 +1,12 @@
 """Running independent tasks on this machine's cores. The orchestrator has a Ray version with the same shape."""
 
-import functools
+import multiprocessing
 import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 Task = TypeVar("Task")
@@ -17,21 +19,43 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def thread_map(function: Callable[[Task], Result], tasks: Iterable[Task], threads: int = 0) -> Iterator[Result]:
-    """`map` on threads, which suit decoding, hashing and I/O. It runs only a little ahead of its consumer."""
-    threads = threads or core_count()
-    pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(threads)
+def run_ahead(started: Iterable[Task], count: int) -> Iterator[Task]:
+    """The same items, drawn `count` ahead of the consumer. Where drawing one starts work, that bounds the work."""
+    pending: deque[Task] = deque()
+    for item in started:
+        pending.append(item)
+        if len(pending) > count:
+            yield pending.popleft()
+    while pending:
+        yield pending.popleft()
+
+
+def _pool_map(pool: Executor, size: int, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
     try:
-        for task in tasks:
-            pending.append(pool.submit(function, task))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        for future in run_ahead((pool.submit(function, task) for task in tasks), 2 * size):
+            yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def thread_mapper(threads: int) -> Mapper:
-    return functools.partial(thread_map, threads=threads)
+def thread_map(function: Callable[[Task], Result], tasks: Iterable[Task], threads: int = 0) -> Iterator[Result]:
+    """`map` on threads, for work that is mostly decoding, hashing or waiting."""
+    threads = threads or core_count()
+    return _pool_map(ThreadPoolExecutor(threads), threads, function, tasks)
+
+
+def process_map(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    """`map` on a process for each core, for work that is partly Python."""
+    return _pool_map(ProcessPoolExecutor(core_count(), initializer=_follow_parent), core_count(), function, tasks)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -82,6 +82,9 @@ class Split:
     def name_at(self, row: int) -> str:
         return str(self.rows["name"][row].as_py())
 
+    def rows_with_masks(self) -> list[int]:
+        return np.flatnonzero(self.rows["has_mask"].to_numpy()).tolist()
+
     def tags(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """A row of class indices for each sample, padded with NO_TAG."""
         starts, ends = self._tag_ends[rows, None], self._tag_ends[rows + 1, None]

@@ -1,6 +1,7 @@
 """`eval`: score a finished run, in this process or over Ray's workers."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from orchestrator.workers import Work, choose_placement, run_on_workers
 from orchestrator.workspace import Workspace
 from wsl_models import run as model_run
 from wsl_models.group import Group, local_device
-from wsl_models.method import Bench
+from wsl_models.method import Bench, Outputs
 from wsl_models.training.learner import Reporter
 
 
@@ -26,6 +27,8 @@ def evaluate(
     split: str | None = None,
     workers: int | None = None,
     device: str = "auto",
+    settings: Mapping[str, Any] | None = None,
+    outputs: Outputs | None = None,
 ) -> dict[str, Any]:
     run = Run.load(workspace.run(name))
     if not run.files.model.exists():
@@ -34,7 +37,7 @@ def evaluate(
     if data is None and dataset.manifest.digest != run.card.dataset_digest:
         raise UserError(f"{dataset.location} has changed since {name!r} was trained. To score on it, give --data.")
     scored = dataset.split(split or dataset.name_of("score"))
-    function = functools.partial(model_run.evaluate, run.files, split=scored.name)
+    function = functools.partial(model_run.evaluate, run.files, split=scored.name, outputs=outputs, settings=settings)
 
     alone = workers == 1 if workers else torch.cuda.device_count() < 2
     if alone and cluster_address() is None:

@@ -4,12 +4,11 @@ import contextlib
 import logging
 import os
 import secrets
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from data_prep.errors import UserError
-from data_prep.parallel import Mapper, core_count
+from data_prep.parallel import Mapper, core_count, run_ahead
 from orchestrator.cluster import LOOPBACK, cluster_address, daemon_environment, loopback_only, running_head
 
 OBJECT_STORE_BYTES = 200_000_000
@@ -92,13 +91,7 @@ def task_mapper(this_node_only: bool) -> Mapper:
             raise error.cause from error
 
     def mapper(function: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Any]:
-        pending: deque[Any] = deque()
-        for task in tasks:
-            pending.append(call.remote(function, task))
-            if len(pending) > 2 * max(sum(cpus), 2):
-                yield fetch(pending.popleft())
-        while pending:
-            yield fetch(pending.popleft())
+        return map(fetch, run_ahead((call.remote(function, task) for task in tasks), int(2 * max(sum(cpus), 2))))
 
     return mapper
 

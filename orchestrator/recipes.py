@@ -7,6 +7,8 @@ from typing import Any
 
 from data_prep.errors import UserError
 from wsl_models.config import RunConfig
+from wsl_models.ltg.config import LtgConfig
+from wsl_models.segment.config import SegmentConfig
 from wsl_models.trilite.config import TriLiteConfig
 
 
@@ -53,6 +55,17 @@ RECIPES = {
             | {"map_dropout": 0, "resize": 480, "crop": 448}
         ),
         paper_classes=100,
+    ),
+    "segment": Recipe("Masks for any tagged dataset, from tags alone, trained from cached features", SegmentConfig()),
+    "ltg_voc": Recipe(
+        "LTG, CSM and FFCAM on VOC 2012. Reported: mIoU of 78.5, where 71 to 74 is likelier", LtgConfig()
+    ),
+    "ltg_coco": Recipe(
+        "LTG, CSM and FFCAM on COCO 2014. Reported: mIoU of 50.9, where ToCo has 41.3",
+        LtgConfig().changed(
+            {"steps": 80_000, "batch_size": 8, "high_threshold": 0.65, "cam_threshold": 0.45}
+            | {"segmentation_start": 8000, "auxiliary_labels_until": 12_000, "contrast_start": 12_000}
+        ),
     ),
 }
 

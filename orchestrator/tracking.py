@@ -75,8 +75,11 @@ class Tracker:
     def finish(self) -> None:
         """Log the final scores, pictures and model description."""
         scores, files = self.run.scores(), self.run.files
-        if scores:
-            self.metrics(files.model.facts()["step"], figures_in(scores))
+        self.metrics(files.model.facts()["step"], figures_in(scores) | scores["cost"])
+        if per_class := scores.get("per_class"):
+            self.client.log_table(
+                self.id, {key: [row[key] for row in per_class] for key in per_class[0]}, "per_class.json"
+            )
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "pictures").mkdir()
             for entry in files.pictures.walk():

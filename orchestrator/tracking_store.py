@@ -67,14 +67,15 @@ def serve_ui(workspace: Workspace, port: int, browser: bool, announce: Callable[
     _, experiment = open_store(workspace)
 
     def show(server: str) -> None:
-        announce(url := f"{server}/#/experiments/{experiment}/runs")
+        announce(url := f"{server}/#/experiments/{experiment}/runs?workflowType=machine_learning")
         if browser:
             webbrowser.open(url)
 
     if remote:
         return show(without_secrets(uri).rstrip("/"))
     command = [sys.executable, "-m", "mlflow", "server", f"--host={LOOPBACK}", f"--port={port}", "--workers=1"]
-    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    settings = dict.fromkeys(("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY"), "false")
+    settings["MLFLOW_BACKEND_STORE_URI"] = uri  # Not an argument, which other users could read.
     log = workspace.tracking / "ui.log"
     with log.open("wb") as output:
         server = psutil.Popen(

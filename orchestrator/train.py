@@ -45,7 +45,7 @@ def train(
         if not tracker.finished:
             tracker.finish()
     scores = run.scores()
-    pictures = str(run.files.pictures) if scores else None
+    pictures = str(run.files.pictures) if "split" in scores else None
     return {"run": folder.name, "folder": str(folder), "pictures": pictures, "mlflow_run": tracker.id, **scores}
 
 

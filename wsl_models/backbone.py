@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from data_prep.errors import UserError
 from data_prep.manifest import Frozen
+from wsl_models.attention import class_attention
 
 ALIASES = {
     "dinov2": "vit_small_patch14_dinov2.lvd142m",
@@ -31,6 +32,7 @@ class BackboneInfo(Frozen):
     patch: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    parameters: int
     head_classes: int
     final_norm: bool
     """Whether features are taken after the last LayerNorm. TriLite takes DINOv2's before it."""
@@ -64,7 +66,7 @@ def _fetch(name: str, revision: str | None) -> tuple[Path, str]:
     return Path(path), Path(path).parent.name
 
 
-def _skeleton(name: str) -> Any:
+def skeleton(name: str) -> Any:
     """The model, with no memory behind its weights."""
     import timm  # Takes seconds, and training from cached features never needs it.
 
@@ -87,7 +89,7 @@ def describe(name: str) -> BackboneInfo:
     is_folder = Path(name).expanduser().is_dir()
     if ":" in name and not is_folder:
         raise UserError(f"Give the backbone {name!r} as a plain timm name, or download it to a folder.")
-    model = _skeleton(name := str(Path(name).expanduser().resolve()) if is_folder else name)
+    model = skeleton(name := str(Path(name).expanduser().resolve()) if is_folder else name)
     facts = model.pretrained_cfg
     if not is_folder:
         name = f"{facts['architecture']}.{facts.get('tag')}"
@@ -98,6 +100,7 @@ def describe(name: str) -> BackboneInfo:
         patch=model.patch_embed.patch_size[0],
         mean=facts["mean"],
         std=facts["std"],
+        parameters=sum(weights.numel() for name, weights in model.named_parameters() if not name.startswith("head.")),
         head_classes=model.num_classes,
         final_norm="dinov2" not in facts["architecture"],
     )
@@ -105,7 +108,7 @@ def describe(name: str) -> BackboneInfo:
 
 def load(info: BackboneInfo) -> Any:
     """The pretrained timm model, in fp32."""
-    weights, model = load_file(_fetch(info.name, info.revision)[0]), _skeleton(info.name)
+    weights, model = load_file(_fetch(info.name, info.revision)[0]), skeleton(info.name)
     model.load_state_dict({key: value.float() for key, value in weights.items()}, assign=True)
     if not info.final_norm:
         model.norm = nn.Identity()
@@ -128,10 +131,14 @@ def normalised(images_BHW3: Tensor, info: BackboneInfo) -> Tensor:
 
 
 class FrozenBackbone:
-    """8-bit images to tokens: the class token, then the patches. The weights load at the first call."""
+    """8-bit images to tokens: the class token, then the patches. The weights load at the first call.
 
-    def __init__(self, info: BackboneInfo, device: torch.device, bf16: bool) -> None:
-        self.info, self.device, self.bf16 = info, device, bf16
+    `with_attention` adds a channel: the class token's attention to each patch in the last block, where 1 is even.
+    """
+
+    def __init__(self, info: BackboneInfo, device: torch.device, bf16: bool, with_attention: bool = False) -> None:
+        self.info, self.device, self.bf16, self.with_attention = info, device, bf16, with_attention
+        self.width = info.width + with_attention
         self._model: Any = None
 
     def images_a_call(self, side: int) -> int:
@@ -142,10 +149,18 @@ class FrozenBackbone:
         """Tokens are fp16, as the cache stores them, so that live and cached features are the same."""
         if self._model is None:
             self._model = load(self.info).to(self.device).eval()
-        largest, parts = torch.finfo(torch.float16).max, []
-        for images in images_BHW3.to(self.device, non_blocking=True).split(self.images_a_call(images_BHW3.shape[1])):
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-                tokens = self._model.forward_features(normalised(images, self.info))
-            tokens = torch.cat([tokens[:, :1], tokens[:, self._model.num_prefix_tokens :]], dim=1)
-            parts.append(tokens.float().clamp(-largest, largest).half())
-        return torch.cat(parts)
+        parts = images_BHW3.to(self.device, non_blocking=True).split(self.images_a_call(images_BHW3.shape[1]))
+        return torch.cat([self._tokens(part) for part in parts])
+
+    def _tokens(self, images_BHW3: Tensor) -> Tensor:
+        prefix, largest = self._model.num_prefix_tokens, torch.finfo(torch.float16).max
+        with (
+            torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16),
+            class_attention(self._model.blocks[-1:] if self.with_attention else [], prefix) as rows,
+        ):
+            tokens = self._model.forward_features(normalised(images_BHW3, self.info)).float()
+        tokens = torch.cat([tokens[:, :1], tokens[:, prefix:]], dim=1)
+        if rows:
+            attention_BN = nn.functional.pad(rows[0].mean(dim=1) * rows[0].shape[-1], (1, 0))
+            tokens = torch.cat([tokens, attention_BN[..., None]], dim=2)
+        return tokens.clamp(-largest, largest).half()

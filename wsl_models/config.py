@@ -1,21 +1,31 @@
 """The settings that every method has. One frozen config serves the command line, MLflow and checkpoints."""
 
 import difflib
+import re
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from data_prep.errors import UserError
 from data_prep.manifest import Frozen
 
-PLACEMENT = {"workers", "device", "checkpoint_seconds"}
+PLACEMENT = {"workers", "device", "checkpoint_seconds", "micro_batch"}
 """Keys that say where and how a run executes. They may change when it resumes."""
 MAX_SIDE = 2048
+Scales = Annotated[
+    tuple[Annotated[float, Field(gt=0, le=4)], ...],
+    Field(min_length=1),
+    BeforeValidator(lambda value: re.split("[+,]", value) if isinstance(value, str) else value),
+]
 
 
 class RunConfig(Frozen):
     model_config = ConfigDict(allow_inf_nan=False)
+    sides: ClassVar[tuple[str, ...]] = ()
+    """Keys that must be a whole number of the backbone's patches."""
+    scoring_keys: ClassVar[tuple[str, ...]] = ()
+    """Keys that `eval` may change."""
 
     method: str
     seed: int = Field(
@@ -57,3 +67,27 @@ class RunConfig(Frozen):
             message = problem["msg"].removeprefix("Value error, ")
             where = f"{problem['loc'][0]}={problem['input']}: " if problem["loc"] else ""
             raise UserError(f"{where}{message}.") from None
+
+
+class FrozenConfig(RunConfig):
+    """For methods that never train their backbone."""
+
+    sides: ClassVar[tuple[str, ...]] = ("crop", "test_size")
+    scoring_keys: ClassVar[tuple[str, ...]] = ("batch_size", "precision", "test_size")
+
+    features: Literal["cache", "live"] = Field(
+        default="cache", description="cache, or live: run the backbone in every step"
+    )
+    views: int = Field(default=1, ge=1, le=100, description="Cached views: the whole image, then augmented ones")
+    augment: bool = Field(default=True, description="Random crops and flips, live and in views after the first")
+    resize: int = Field(default=256, ge=1, le=MAX_SIDE, description="Side of the square that crops are taken from")
+    crop: int = Field(default=224, ge=1, le=MAX_SIDE, description="Side for training and validation")
+    test_size: int = Field(default=336, ge=1, le=MAX_SIDE, description="Side for scoring")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.augment and self.resize < self.crop and (self.features == "live" or self.views > 1):
+            raise ValueError(f"crop={self.crop} is larger than resize={self.resize}. Raise resize")
+        if self.views > 1 and (self.features == "live" or not self.augment):
+            raise ValueError(f"views={self.views} needs features=cache and augment=true")
+        return self

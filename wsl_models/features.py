@@ -40,10 +40,11 @@ class FeatureCache:
             "view": dataclasses.asdict(view),
             "backbone": backbone.info.model_dump(exclude={"name"}),
             "bf16": backbone.bf16,
+            "attention": backbone.with_attention,
             "chunk_bytes": CHUNK_BYTES,
         }
         self.folder = root / digest_of(self.about)
-        self.shape = (backbone.info.tokens(view.side), backbone.info.width)
+        self.shape = (backbone.info.tokens(view.side), backbone.width)
         self.row_bytes = 2 * math.prod(self.shape)
         self.chunk_rows = max(1, CHUNK_BYTES // self.row_bytes)
         self._mending = threading.Lock()

@@ -4,16 +4,19 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
-from data_prep.manifest import ClassEntry
+from data_prep.errors import UserError
+from data_prep.manifest import ClassEntry, Role
+from data_prep.order import Order
 from data_prep.reader import Dataset, Split
 from data_prep.storage import Location
-from wsl_models.backbone import BackboneInfo, FrozenBackbone, uses_bf16
+from wsl_models.backbone import BackboneInfo, uses_bf16
 from wsl_models.config import RunConfig
 from wsl_models.features import FeatureCache
 from wsl_models.group import Group
 from wsl_models.tokens import Inputs
 from wsl_models.training.learner import Learner, Reporter
 from wsl_models.training.loop import Schedule
+from wsl_models.views import Rows
 
 Config = TypeVar("Config", bound=RunConfig)
 Model = TypeVar("Model", bound=Learner)
@@ -39,23 +42,60 @@ class Bench:
     reporter: Reporter
 
 
+@dataclass(frozen=True)
+class Outputs:
+    """Folders for what scoring can write."""
+
+    pictures: Location | None = None
+    masks: Location | None = None
+    pseudo_labels: Location | None = None
+
+
 class Method(ABC, Generic[Config, Model]):
     config_type: ClassVar[type[RunConfig]]
+    min_steps: ClassVar[int] = 1
+    min_epochs: ClassVar[int] = 1
+    """With neither `steps` nor `epochs` set, a run lasts the longer of these two."""
 
     def __init__(self, card: Card, bench: Bench) -> None:
         self.card, self.bench, self.group, self.reporter = card, bench, bench.group, bench.reporter
         self.config: Config = card.config  # type: ignore[assignment]
-        bf16 = self.group.from_first(lambda: uses_bf16(card.config.precision, self.group.device.type))
-        self.backbone = FrozenBackbone(card.backbone, self.group.device, bf16)
+        self.bf16 = self.group.from_first(lambda: uses_bf16(card.config.precision, self.group.device.type))
+        for key in card.config.sides:
+            side, patch = getattr(card.config, key), card.backbone.patch
+            if side % patch or side < 2 * patch:
+                nearest = max(2, round(side / patch)) * patch
+                raise UserError(f"{key}={side} must be 2 or more whole {patch}-pixel patches, such as {nearest}.")
 
     @classmethod
-    @abstractmethod
     def settle(cls, config: Config, dataset: Dataset, backbone: BackboneInfo) -> tuple[Config, list[str]]:
-        """Fill in the settings that follow the data, `steps` among them, with notes for the user."""
+        """Fill in the settings that follow the data, with notes for the user."""
+        samples = dataset.manifest.splits[dataset.name_of("train")].samples
+        epoch = Order([samples], config.batch_size, config.seed).steps_per_epoch
+        ends = [end for end in (config.steps, (config.epochs or 0) * epoch) if end]
+        return config.changed({"steps": min(ends, default=max(cls.min_steps, cls.min_epochs * epoch))}), []
 
-    @abstractmethod
+    def split(self, role: Role) -> Split:
+        return self.bench.dataset.split(self.bench.dataset.name_of(role))
+
+    def knows_classes(self) -> bool:
+        return self.bench.dataset.class_names == [entry.name for entry in self.card.classes]
+
     def caches(self) -> list[FeatureCache]:
         """Every feature cache that training needs, not yet built."""
+        return []
+
+    def frozen_parameters(self) -> int:
+        """Those that the method uses outside its model."""
+        return 0
+
+    def schedule(self, model: Model) -> Schedule:
+        assert self.config.steps is not None
+        return Schedule(self.config.steps, self.config.checkpoint_seconds)
+
+    def thresholds(self, model: Model) -> dict[str, float]:
+        """The trained model's own thresholds, fixed without the scored split."""
+        return {}
 
     @abstractmethod
     def build(self, pretrained: bool) -> Model:
@@ -65,14 +105,9 @@ class Method(ABC, Generic[Config, Model]):
     def training_inputs(self, split: Split) -> Inputs: ...
 
     @abstractmethod
-    def schedule(self, model: Model) -> Schedule: ...
+    def infer(self, model: Model, split: Split, rows: Rows) -> list[Any]:
+        """From stored images to the model's maps, with no cache, on this worker alone."""
 
     @abstractmethod
-    def thresholds(self, model: Model) -> dict[str, float]:
-        """The trained model's own thresholds, fixed without the scored split."""
-
-    @abstractmethod
-    def score(
-        self, model: Model, thresholds: dict[str, float], split: Split, pictures: Location | None
-    ) -> dict[str, Any]:
+    def score(self, model: Model, thresholds: dict[str, float], split: Split, outputs: Outputs) -> dict[str, Any]:
         """Score every image once, over all workers."""

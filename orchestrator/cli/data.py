@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from typing import Annotated, Literal
 
 import typer
@@ -9,6 +10,9 @@ import typer
 from data_prep.errors import UserError
 from orchestrator.cli.options import DatasetArgument, DatasetOption, Json, SplitOption, WorkspaceAddress
 from orchestrator.cli.output import damage_lines, score_lines, show, summary_lines
+
+S3_READERS = 32
+"""Reading a source from S3 is mostly waiting, so it takes threads, and more than there are cores."""
 
 
 def pack(
@@ -29,7 +33,7 @@ def pack(
 ) -> None:
     """Pack images and their annotations into WebDataset shards."""
     from data_prep import pack as packing
-    from data_prep.parallel import Mapper, core_count, thread_mapper
+    from data_prep.parallel import Mapper, process_map, thread_map
     from data_prep.storage import LocalLocation, locate
     from data_prep.summary import summarise
     from orchestrator.cluster import cluster_address
@@ -41,8 +45,8 @@ def pack(
     origin, target = locate(source), space.dataset(dataset)
     options = packing.PackOptions(layout, year, max_side, select, skip_damaged, replace)
     with Display() as display, contextlib.ExitStack() as stack:
-        # Reading from S3 is mostly waiting.
-        mapper: Mapper = thread_mapper(core_count() if isinstance(origin, LocalLocation) else max(core_count(), 16))
+        waiting = functools.partial(thread_map, threads=S3_READERS)
+        mapper: Mapper = process_map if isinstance(origin, LocalLocation) else waiting
         if cluster_address():
             stack.enter_context(connected())
             mapper = task_mapper(this_node_only=isinstance(origin, LocalLocation) or isinstance(target, LocalLocation))
@@ -73,25 +77,37 @@ def score(
     data: DatasetOption,
     maps: Annotated[str, typer.Option(help="A folder with IMAGE_NAME.png or IMAGE_NAME.npy for each image.")],
     split: SplitOption = None,
+    kind: Annotated[
+        Literal["maps", "masks"] | None, typer.Option(help="Default: masks for VOC and COCO, and score maps otherwise.")
+    ] = None,
     threshold: Annotated[float | None, typer.Option(min=0, max=0.995, help="The model's own, for gt_loc.")] = None,
     predictions: Annotated[str | None, typer.Option(help="A CSV of image,class,class,... for Top-k Loc.")] = None,
     contours: Annotated[Literal["largest", "all"], typer.Option(help="For the *_loc_max scores.")] = "largest",
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:
-    """Score anyone's maps by the WSOL protocol, with no model."""
+    """Score anyone's maps by the WSOL protocol, or their masks by mIoU, with no model."""
     from data_prep.reader import Dataset
     from data_prep.storage import locate
     from orchestrator.display import Display
     from orchestrator.workspace import Workspace
     from wsl_models.metrics.map_files import count_maps, read_predictions
+    from wsl_models.metrics.mask_files import count_masks
     from wsl_models.metrics.scores import report
+    from wsl_models.metrics.segmentation import report_masks
 
     dataset = Dataset(Workspace.at(workspace).dataset(data))
     scored = dataset.split(split or dataset.name_of("score"))
-    if not dataset.manifest.splits[scored.name].annotated:
-        raise UserError(f"The split {scored.name} has no boxes or masks to score against. Choose another --split.")
-    ranked = read_predictions(locate(predictions), dataset, scored) if predictions else None
+    info, names = dataset.manifest.splits[scored.name], dataset.class_names
+    as_masks = kind == "masks" if kind else info.with_masks and dataset.manifest.layout != "wsol"
+    if not (info.with_masks if as_masks else info.annotated):
+        raise UserError(f"The split {scored.name} has nothing to score these against. Choose another --split.")
     with Display() as display:
-        counts = count_maps(locate(maps), scored, ranked, display.progress)
-    show({"dataset": str(dataset.location), **report(counts, scored.name, contours, threshold)}, as_json, score_lines)
+        if as_masks:
+            result = report_masks(count_masks(locate(maps), scored, len(names), display.progress), scored.name, names)
+        else:
+            ranked = read_predictions(locate(predictions), dataset, scored) if predictions else None
+            result = report(
+                count_maps(locate(maps), scored, ranked, display.progress), scored.name, contours, threshold
+            )
+    show({"dataset": str(dataset.location), **result}, as_json, score_lines)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 EXAMPLES = 5
+FRACTIONS = ("cosine_similarity", "mae", "mse", "rmse")
+"""The scores that are not in percent."""
 Result = dict[str, Any]
 
 
@@ -22,22 +24,32 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> Iterator[str]:
         yield "  " + "  ".join(cells).rstrip()
 
 
+def _figure_lines(result: Result) -> Iterator[str]:
+    yield f"Split {result['split']}: {result['images']:,} images"
+    rows: list[Sequence[object]] = [("", "score", "95% interval", "whole image" * bool(result["whole_image"]))]
+    for name, (low, high) in result["intervals"].items():
+        form = ".4f" if name in FRACTIONS else ".1f"
+        whole = f"{result['whole_image'][name]:.1f}" if name in result["whole_image"] else ""
+        rows.append((name, f"{result[name]:{form}}", f"{low:{form}} - {high:{form}}", whole))
+    yield from table(rows)
+
+
 def score_lines(result: Result) -> Iterator[str]:
-    if "intervals" in result:
-        yield f"Split {result['split']}: {result['images']:,} images, in percent"
-        rows: list[Sequence[object]] = [("", "score", "95% interval", "whole image")]
-        for name, (low, high) in result["intervals"].items():
-            whole = f"{result['whole_image'][name]:.1f}" if name in result["whole_image"] else ""
-            rows.append((name, f"{result[name]:.1f}", f"{low:.1f} - {high:.1f}", whole))
-        yield from table(rows)
-        if result.get("best_threshold") is None:
-            yield "The split has no boxes or masks, so localization is not scored."
-        else:
-            own = "" if result["threshold"] is None else f"the model's own {result['threshold']:g}, "
-            yield f"Thresholds: {own}the best here {result['best_threshold']:g}. Contours: {result['contours']}."
-    if "folder" in result:
+    if result.get("intervals"):
+        yield from _figure_lines(result)
+    if "per_class" in result and result["intervals"]:
+        rows = [[f"{v:.1f}" if isinstance(v, float) else v or "-" for v in row.values()] for row in result["per_class"]]
+        yield from ("", *table([list(result["per_class"][0]), *rows]))
+    elif result.get("best_threshold") is not None:
+        own = "" if result["threshold"] is None else f"the model's own {result['threshold']:g}, "
+        yield f"Thresholds: {own}the best here {result['best_threshold']:g}. Contours: {result['contours']}."
+    else:
+        yield "There is no ground truth to score localization against."
+    if cost := result.get("cost"):
+        size = f"{cost['parameters']:,} parameters, {cost['trained_parameters']:,} of them trained"
+        yield f"Model: {size}, {cost['seconds_an_image']:.3g} s an image on one worker"
         yield f"Run: {result['folder']}"
-        yield f"Pictures: {result['pictures']}" if result["pictures"] else "The dataset has no split to score."
+        yield from [f"Pictures: {result['pictures']}"] if result["pictures"] else []
         yield "Curves: wslab ui"
 
 

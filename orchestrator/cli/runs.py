@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from data_prep.errors import UserError
 from orchestrator.cli.options import DATASET_HELP, DatasetOption, Json, SplitOption, WorkspaceAddress
 from orchestrator.cli.output import score_lines, show, table
 
@@ -59,20 +60,35 @@ def train(
 
 def evaluate(
     run: Annotated[str, typer.Argument(help="A run's name.")],
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to how it is scored.")
+    ] = None,
     data: Annotated[str | None, typer.Option(help=f"{DATASET_HELP} Default: the run's own.")] = None,
     split: SplitOption = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Default: this process, or a cluster's workers.")] = None,
     device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option()] = "auto",
+    masks: Annotated[str | None, typer.Option(help="A new folder for predicted masks, as palette PNGs.")] = None,
+    pseudo_labels: Annotated[str | None, typer.Option(help="A new folder for masks made with the tags known.")] = None,
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:
     """Score a trained run."""
+    from data_prep.storage import locate
     from orchestrator import evaluate as evaluation
     from orchestrator.display import Display
+    from orchestrator.recipes import parse_settings
     from orchestrator.workspace import Workspace
+    from wsl_models.method import Outputs
 
+    folders = [locate(folder) if folder else None for folder in (masks, pseudo_labels)]
+    for folder in filter(None, folders):
+        if folder.exists() or any(folder.walk()) or folders.count(folder) > 1:
+            raise UserError(f"{folder} is in use. Give each kind of mask a new or empty folder.")
+    changes, outputs = parse_settings(settings or []), Outputs(None, *folders)
     with Display() as display:
-        result = evaluation.evaluate(run, Workspace.at(workspace), display, data, split, workers, device)
+        result = evaluation.evaluate(
+            run, Workspace.at(workspace), display, data, split, workers, device, changes, outputs
+        )
     show(result, as_json, score_lines)
 
 
@@ -88,7 +104,12 @@ def recipes(
         yield from table([(name, found["summary"]) for name, found in result.items()], left=2)
         if recipe:
             fields, values = type(chosen[recipe].config).model_fields, result[recipe]["config"]
-            rows = [(f"{k}={str(values[k]).lower()}", fields[k].description) for k in values if k != "method"]
+            rows = [(f"{k}={_typed(values[k])}", fields[k].description) for k in values if k != "method"]
             yield from ("", *table(rows, left=2))
 
     show({name: {"summary": r.summary, "config": r.config.model_dump()} for name, r in chosen.items()}, as_json, lines)
+
+
+def _typed(value: object) -> str:
+    """A setting's value as a user would type it."""
+    return "+".join(f"{item:g}" for item in value) if isinstance(value, tuple) else str(value).lower()

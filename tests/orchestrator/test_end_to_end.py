@@ -32,7 +32,7 @@ def tracked_runs():
 def test_a_run_on_s3_is_interrupted_resumed_and_scored(s3, tiny_source, tiny_backbone, tmp_path, monkeypatch, cli):
     monkeypatch.setenv("WSLAB_WORKSPACE", str(s3))
     dataset = packed(tiny_source, s3 / "datasets/tiny")
-    settings = as_settings(SMALL | {"backbone": tiny_backbone, "steps": 900, "checkpoint_seconds": 1})
+    settings = as_settings(SMALL | {"backbone": tiny_backbone, "steps": 600, "checkpoint_seconds": 1})
     train = ("train", "trilite", "--data", "tiny", "--name", "a", *settings)
     files = run.RunFiles(s3 / "runs/a")
 
@@ -65,7 +65,7 @@ def test_a_run_on_s3_is_interrupted_resumed_and_scored(s3, tiny_source, tiny_bac
     assert len(tracked.data.tags["wslab.source"]) == 12
     assert sorted(point.step for point in client.get_metric_history(tracked.info.run_id, "loss")) == [
         1,
-        *range(3, 901, 3),
+        *range(2, 601, 2),
     ]
     assert len(client.list_artifacts(tracked.info.run_id, "pictures")) == 7
 
@@ -136,13 +136,14 @@ def look_at_the_ui(chromium, run_id):
 
     ui = psutil.Popen(command("ui", "--port", free_port(), "--no-browser", "--json"), stdout=subprocess.PIPE)
     try:
-        url = json.loads(ui.stdout.readline())["url"]
+        url = json.loads(ui.stdout.readline())["url"].partition("?")[0]
         sockets = [c for p in ui.children(recursive=True) for c in p.net_connections() if c.status == "LISTEN"]
         assert {listener.laddr.ip for listener in sockets} == {"127.0.0.1"}
         with sync_playwright() as playwright:
             only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
             page = playwright.chromium.launch(executable_path=chromium, args=[only_loopback]).new_page()
             page.goto(f"{url}/{run_id}/model-metrics", timeout=90_000)
+            page.get_by_placeholder("Search metric charts").fill("loss", timeout=90_000)
             expect(page.get_by_text("loss_background").first).to_be_visible(timeout=90_000)
             page.goto(f"{url}/{run_id}/artifacts/pictures/test-0.png")
             expect(page.locator("img[src^='blob:'], img[src^='data:image/png']").first).to_be_visible(timeout=60_000)

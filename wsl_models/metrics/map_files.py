@@ -17,17 +17,16 @@ from data_prep.tree import Tree, fold, tidy
 from wsl_models.metrics.counts import Counts, count_image
 
 
-def find_maps(folder: Tree, split: Split) -> list[str]:
-    """Each image's map: its name with .npy or .png added, or in place of its extension."""
-    names = split.rows["name"].to_pylist()
+def find_maps(folder: Tree, split: str, names: list[str], endings: tuple[str, ...]) -> list[str]:
+    """Each image's file: its name with one of the endings added, or in place of its extension."""
     paths = [
-        next(filter(None, (folder.find(stem + end) for stem in stems for end in (".npy", ".png"))), "")
+        next(filter(None, (folder.find(stem + end) for stem in stems for end in endings)), "")
         for stems in ((name, posixpath.splitext(name)[0]) for name in names)
     ]
     if missing := sorted(name for name, path in zip(names, paths, strict=True) if not path):
         raise UserError(
-            f"{folder.root} has no map for {len(missing):,} of the {len(names):,} images of {split.name}. "
-            f"Add them, starting with {missing[0]}.png or {missing[0]}.npy."
+            f"{folder.root} has no file for {len(missing):,} of the {len(names):,} images of {split}. "
+            f"Add them, starting with {missing[0]}.png."
         )
     return paths
 
@@ -71,7 +70,7 @@ def read_predictions(file: Location, dataset: Dataset, split: Split) -> list[lis
 
 def count_maps(maps: Location, split: Split, ranked: list[list[int]] | None, progress: Progress) -> Counts:
     folder = Tree(maps)
-    paths = find_maps(folder, split)
+    paths = find_maps(folder, split.name, split.rows["name"].to_pylist(), (".npy", ".png"))
 
     def count(row: int) -> Counts:
         return count_image(row, read_map(folder.root / paths[row]), ranked[row] if ranked else None, split.truth(row))

@@ -32,11 +32,23 @@ def wilson(hits: int, count: int, whole_image_hits: int | None = None) -> Figure
     return Figure(rate, (middle - half) / (1 + spread), (middle + half) / (1 + spread), whole_image)
 
 
-def _jackknife(folds: NDArray[np.int64], measure: Callable[[NDArray[np.int64]], float]) -> Figure:
+def jackknife(folds: NDArray[np.int64], measure: Callable[[NDArray[np.int64]], float]) -> Figure:
+    """A measure of summed counts, with an interval from leaving out each group of images in turn."""
     total = folds.sum(axis=0)
     others = [measure(total - fold) for fold in folds if fold.any()]
     value, half = measure(total), Z * math.sqrt((len(others) - 1) * np.var(others)) if len(others) > 1 else 1
-    return Figure(value, max(value - half, 0), min(value + half, 1), total[0].sum() / max(total.sum(), 1))
+    return Figure(value, max(value - half, 0), min(value + half, 1))
+
+
+def tabulate(figures: dict[str, Figure], unit: float = 100) -> dict[str, Any]:
+    def shown(value: float) -> float:
+        return round(unit * float(value), 4 if unit == 100 else 6)
+
+    return {
+        **{name: shown(figure.value) for name, figure in figures.items()},
+        "intervals": {name: [shown(figure.low), shown(figure.high)] for name, figure in figures.items()},
+        "whole_image": {name: shown(f.whole_image) for name, f in figures.items() if f.whole_image is not None},
+    }
 
 
 def _figures(counts: Counts, contours: str, own: int | None) -> Iterator[tuple[str, Figure]]:
@@ -52,9 +64,12 @@ def _figures(counts: Counts, contours: str, own: int | None) -> Iterator[tuple[s
         bars = [wilson(hits[0, ALL, bar].max(), counts.boxed, whole[bar]) for bar in range(len(IOU_PERCENTS))]
         yield "max_box_acc_v2", Figure(*np.array(bars).mean(axis=0))
     if counts.masked:
-        yield "pxap", _jackknife(counts.pixel_histograms, pixels.average_precision)
+        folds = counts.pixel_histograms
+        everything = folds[:, 0].sum() / max(folds.sum(), 1)
+        yield "pxap", jackknife(folds, pixels.average_precision)._replace(whole_image=everything)
         if own is not None:
-            yield "pixel_iou", _jackknife(counts.pixel_histograms, lambda found: pixels.pixel_ious(found)[own])
+            overlap = jackknife(folds, lambda found: pixels.pixel_ious(found)[own])
+            yield "pixel_iou", overlap._replace(whole_image=everything)
     if counts.classified:
         yield "top1_cls", wilson(counts.class_hits[0], counts.classified)
         yield "top5_cls", wilson(counts.class_hits[1], counts.classified)
@@ -72,10 +87,6 @@ def best_threshold(counts: Counts) -> float | None:
 def report(counts: Counts, split: str, contours: str, threshold: float | None) -> dict[str, Any]:
     """The result of `eval` and `score`. `threshold` is the model's own."""
     figures = dict(_figures(counts, contours, None if threshold is None else threshold_index(threshold)))
-
-    def percent(value: float) -> float:
-        return round(100 * float(value), 4)
-
     result: dict[str, Any] = {
         "split": split,
         "images": counts.images,
@@ -84,9 +95,7 @@ def report(counts: Counts, split: str, contours: str, threshold: float | None) -
         "contours": contours,
         "threshold": threshold,
         "best_threshold": best_threshold(counts),
-        **{name: percent(figure.value) for name, figure in figures.items()},
-        "intervals": {name: [percent(figure.low), percent(figure.high)] for name, figure in figures.items()},
-        "whole_image": {name: percent(f.whole_image) for name, f in figures.items() if f.whole_image is not None},
+        **tabulate(figures),
     }
     if counts.boxed:
         result["hits"] = {
@@ -98,4 +107,4 @@ def report(counts: Counts, split: str, contours: str, threshold: float | None) -
 
 def figures_in(result: dict[str, Any]) -> dict[str, float]:
     """Only the metrics of a report."""
-    return {name: result[name] for name in result["intervals"]}
+    return {name: result[name] for name in result.get("intervals", ())}

@@ -1,7 +1,8 @@
 """Training batches: inputs and tags, with no field that could hold a box or a mask."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,8 +11,10 @@ from torch import Tensor
 from data_prep.order import Order, share
 from data_prep.parallel import thread_map
 from data_prep.reader import Split
-from wsl_models.group import Group
+from wsl_models.group import Group, global_sum
 from wsl_models.tokens import Inputs
+
+STARTING_IMAGES = 1024
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,14 @@ class Batch:
         generator = torch.Generator(self.inputs.device).manual_seed(seed)
         return torch.rand(self.global_size, *shape, generator=generator, device=self.inputs.device)[self.part]
 
+    def pieces(self, size: int | None) -> list["Batch"]:
+        """The batch in runs of at most `size` samples."""
+        size, first = size or len(self.inputs), self.part.start
+        return [
+            replace(self, inputs=inputs, tags_BC=tags, part=slice(first + at * size, first + at * size + len(tags)))
+            for at, (inputs, tags) in enumerate(zip(self.inputs.split(size), self.tags_BC.split(size), strict=True))
+        ]
+
 
 def multi_hot(tags_BT: Tensor, classes: int) -> Tensor:
     """Padded class indices as rows of 0 and 1."""
@@ -47,6 +58,12 @@ class Batches:
         for step, loaded, tags in thread_map(self._load, steps, self.group.loaders):
             tags_BC = multi_hot(tags.to(self.group.device, non_blocking=True), self.classes)
             yield Batch(self.inputs.finish(loaded), tags_BC, self.order.seed, step, self.part, self.order.batch_size)
+
+    def first_sum(self, measure: Callable[[Tensor], Tensor]) -> tuple[Tensor, int]:
+        """A measure of the inputs, summed over the first batches on all workers, and the images in those."""
+        steps = min(self.order.steps_per_epoch, math.ceil(STARTING_IMAGES / self.order.batch_size))
+        total = sum((measure(batch.inputs) for batch in self(range(steps))), torch.tensor(0))
+        return global_sum(total), steps * self.order.batch_size
 
     def _load(self, step: int) -> tuple[int, Tensor, Tensor]:
         rows = self.order.batch(step)[self.part]

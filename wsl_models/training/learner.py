@@ -9,10 +9,23 @@ from wsl_models.training.batches import Batch, Batches
 
 
 class Learner(nn.Module):
+    micro_batch: int | None = None
+    """The most samples in one pass. Gradients accumulate over a worker's passes."""
+
     def start(self, batches: Batches) -> None:
         """Set initial weights from the training data. A resumed run skips this."""
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
+    def rate_factor(self, step: int, steps: int) -> float:
+        return 1
+
+    def after_step(self, step: int) -> None:
+        """Update what follows the weights, once `step` steps are done."""
+
+    def predict(self, inputs: Tensor) -> Any:
+        """Maps from images or tokens alone."""
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:

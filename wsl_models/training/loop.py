@@ -1,5 +1,6 @@
 """The one training loop. It runs alone or under DDP, and knows no method and no Ray."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -32,12 +33,16 @@ def distribute(model: Learner, group: Group) -> nn.Module:
     return DistributedDataParallel(model, broadcast_buffers=False) if group.size > 1 else model
 
 
-def backward(model: nn.Module, batch: Batch, group: Group) -> dict[str, Tensor]:
+def backward(model: nn.Module, batch: Batch, group: Group, micro_batch: int | None = None) -> dict[str, Tensor]:
     """Add the global batch's gradients. Returns this worker's share of each loss."""
-    weight = len(batch.inputs) / batch.global_size
-    losses = {name: loss * weight for name, loss in model(batch).items()}
-    (losses["loss"] * group.size).backward()  # DDP takes the mean over workers.
-    return {name: loss.detach() for name, loss in losses.items()}
+    pieces, shares = batch.pieces(micro_batch), []
+    for piece in pieces:
+        hold = isinstance(model, DistributedDataParallel) and piece is not pieces[-1] and model.no_sync()
+        with hold or contextlib.nullcontext():
+            losses = {name: loss * len(piece.inputs) / batch.global_size for name, loss in model(piece).items()}
+            (losses["loss"] * group.size).backward()  # DDP takes the mean over workers.
+        shares.append(torch.stack(list(losses.values())).detach())
+    return dict(zip(losses, torch.stack(shares).sum(dim=0), strict=True))
 
 
 def fit(
@@ -54,10 +59,8 @@ def fit(
     reporter.progress("Training", state.step * order.batch_size, schedule.steps * order.batch_size)
 
     for batch in batches(range(state.step, schedule.steps)):
-        losses = backward(model, batch, group)
-        state.optimizer.step()
-        state.optimizer.zero_grad()
-        state.step += 1
+        losses = backward(model, batch, group, state.model.micro_batch)
+        state.advance(schedule.steps)
         last = state.step == schedule.steps
         reporter.progress("Training", state.step * order.batch_size, schedule.steps * order.batch_size)
 

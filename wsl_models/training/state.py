@@ -22,10 +22,20 @@ class TrainingState:
         self.optimizer = torch.optim.AdamW(
             model.parameter_groups(config.learning_rate), weight_decay=config.weight_decay, fused=True
         )
+        self._rates = [group["lr"] for group in self.optimizer.param_groups]
         self.step = 0
         self.best: dict[str, dict[str, float]] = {}
         """Each branch's best validation `score`, and its `epoch`."""
         self._best_weights: dict[str, Tensor] = {}
+
+    def advance(self, steps: int) -> None:
+        """Apply the gradients, as one of `steps` steps."""
+        for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * self.model.rate_factor(self.step, steps)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.step += 1
+        self.model.after_step(self.step)
 
     def record(self, epoch: int, scores: dict[str, float]) -> None:
         for branch, score in scores.items():

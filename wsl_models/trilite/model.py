@@ -99,6 +99,7 @@ class TriLite(Learner):
             "loss_class": classification,
         }
 
+    @torch.no_grad()
     def predict(self, tokens_BND: Tensor) -> Prediction:
         side = math.isqrt(tokens_BND.shape[1] - 1)
         return Prediction(self.head(tokens_BND).unflatten(2, (side, side)), self.classifier(tokens_BND[:, 0]))

@@ -5,18 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from wsl_models.group import global_sum
 from wsl_models.training.batches import Batches
 
-IMAGES = 1024
 SHRINKAGE = 0.9
 
 
 def centre_direction(batches: Batches) -> Tensor:
     """The mean central token minus the mean border token, whitened with heavy shrinkage."""
-    steps = min(batches.order.steps_per_epoch, math.ceil(IMAGES / batches.order.batch_size))
-    moments = global_sum(sum((_moments(batch.inputs) for batch in batches(range(steps))), torch.tensor(0)))
-    moments /= steps * batches.order.batch_size
+    totals, images = batches.first_sum(_moments)
+    moments = totals / images
     contrast_D, mean_D, products_DD = moments[0], moments[1], moments[2:]
     covariance_DD = products_DD - mean_D.outer(mean_D)
     sphere_DD = torch.eye(len(mean_D), device=mean_D.device) * (covariance_DD.diagonal().mean() + 1e-9)

@@ -1,0 +1,27 @@
+"""The class token's attention to the patches. B batch, H heads, N patches."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@contextlib.contextmanager
+def class_attention(blocks: Sequence[Any], prefix_tokens: int) -> Iterator[list[Tensor]]:
+    """Collect a B, H, N tensor for each block that runs. One row is cheap, so the blocks keep their fused kernel."""
+    rows: list[Tensor] = []
+
+    def watch(attention: Any) -> Any:
+        def hook(module: Any, inputs: Any, packed: Tensor) -> None:
+            queries, keys, _ = packed.unflatten(-1, (3, attention.num_heads, -1)).unbind(2)
+            logits = torch.einsum("bhd,bnhd->bhn", attention.q_norm(queries[:, 0]), attention.k_norm(keys))
+            rows.append((logits.float() * attention.scale).softmax(dim=-1)[..., prefix_tokens:])
+
+        return attention.qkv.register_forward_hook(hook)
+
+    with contextlib.ExitStack() as hooks:
+        for block in blocks:
+            hooks.enter_context(watch(block.attn))
+        yield rows

@@ -1,0 +1,78 @@
+"""What methods on a frozen backbone share: their views of the data, cached or live."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from data_prep.errors import UserError
+from data_prep.parallel import thread_map
+from data_prep.reader import Split
+from wsl_models.backbone import FrozenBackbone
+from wsl_models.config import FrozenConfig
+from wsl_models.features import FeatureCache, require_room
+from wsl_models.method import Bench, Card, Method, Model
+from wsl_models.tokens import CachedTokens, Inputs, LiveTokens
+from wsl_models.views import Augmentation, Rows, View
+
+Config = TypeVar("Config", bound=FrozenConfig)
+CACHE_SEED = 2**32
+"""Beyond any run's seed. Stored views are the same for every run, so that runs share them."""
+
+
+class FrozenMethod(Method[Config, Model]):
+    with_attention: ClassVar[bool] = False
+
+    def __init__(self, card: Card, bench: Bench) -> None:
+        super().__init__(card, bench)
+        self.backbone = FrozenBackbone(card.backbone, self.group.device, self.bf16, self.with_attention)
+
+    def cache(self, split: Split, view: View) -> FeatureCache:
+        return FeatureCache(self.bench.features, split, view, self.backbone)
+
+    def _training_caches(self, split: Split) -> list[FeatureCache]:
+        augmentations = [Augmentation(self.config.resize, (CACHE_SEED, view)) for view in range(1, self.config.views)]
+        return [self.cache(split, View(self.config.crop, augmentation)) for augmentation in (None, *augmentations)]
+
+    def caches(self) -> list[FeatureCache]:
+        return self._training_caches(self.split("train")) if self.config.features == "cache" else []
+
+    def training_inputs(self, split: Split) -> Inputs:
+        config = self.config
+        if config.features == "cache":
+            return CachedTokens(self._training_caches(split), self.group, self.reporter.progress)
+
+        def view_for(epoch: int) -> View:
+            return View(config.crop, Augmentation(config.resize, (config.seed, epoch)) if config.augment else None)
+
+        return LiveTokens(split, view_for, self.backbone)
+
+    def scoring_inputs(self, split: Split, side: int, worth_storing: bool = True) -> Inputs:
+        """Whole images give the same tokens either way, so these are cached only where there is room."""
+        cache = self.cache(split, View(side))
+
+        def fits() -> bool:
+            try:
+                require_room([cache])
+            except UserError:
+                return False
+            return True
+
+        if worth_storing and self.config.features == "cache" and self.group.from_first(fits):
+            return CachedTokens([cache], self.group, self.reporter.progress)
+        return LiveTokens(split, lambda epoch: View(side), self.backbone)
+
+    def token_batches(self, inputs: Inputs, rows: Rows, side: int) -> Iterator[Tensor]:
+        size = min(self.backbone.images_a_call(side), self.config.batch_size)
+        parts = np.array_split(rows, math.ceil(len(rows) / size)) if len(rows) else []
+        for loaded in thread_map(lambda part: self.group.staged(inputs.load(part, 0)), parts, self.group.loaders):
+            yield inputs.finish(loaded)
+
+    def infer(self, model: Model, split: Split, rows: Rows) -> list[Any]:
+        inputs = self.scoring_inputs(split, self.config.test_size, worth_storing=False)
+        return [model.predict(tokens) for tokens in self.token_batches(inputs, rows, self.config.test_size)]
+
+    def frozen_parameters(self) -> int:
+        return self.card.backbone.parameters

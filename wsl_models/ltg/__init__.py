@@ -1,0 +1,1 @@
+"""LTG, CSM and FFCAM: segmentation from tags with a fine-tuned ViT."""

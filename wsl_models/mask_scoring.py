@@ -1,0 +1,120 @@
+"""Scoring any method that segments: from its maps to full-size masks, counts, files and pictures. K is 1 + classes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from data_prep.errors import UserError
+from data_prep.geometry import fit
+from data_prep.images import decode
+from data_prep.masks import Mask
+from data_prep.order import share
+from data_prep.reader import Split
+from wsl_models import sheets
+from wsl_models.method import Method, Outputs
+from wsl_models.metrics.mask_files import PALETTE, mask_names, palette_png
+from wsl_models.metrics.segmentation import MaskCounts, report_masks
+from wsl_models.refine import refine, resize
+from wsl_models.views import Rows
+
+WORKING_SIDE = 1024
+"""Larger masks are worked out at this size, and their labels enlarged."""
+FAINT = 0.05
+"""Refinement leaves out a class whose probability stays under this."""
+
+
+class Segmented(NamedTuple):
+    """One image's maps, at any size."""
+
+    probabilities_KHW: Tensor
+    """From the image alone."""
+    cams_KHW: Tensor
+    """Scores whose largest is the pseudo-label, once the classes that the image is not tagged with are dropped."""
+
+
+def to_probabilities(scores_KHW: Tensor) -> Tensor:
+    return scores_KHW / scores_KHW.sum(dim=0).clamp(min=1e-12)
+
+
+def _labels(scores_KHW: Tensor) -> Mask:
+    return scores_KHW.max(dim=0).indices.cpu().numpy().astype(np.uint16)
+
+
+def _enlarged(labels: Mask, size: tuple[int, int]) -> Mask:
+    return np.asarray(cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT), np.uint16)
+
+
+def _refined(photo: Image.Image, size: tuple[int, int], probabilities_KHW: Tensor, cams_THW: Tensor) -> Segmented:
+    """At half size, both at once."""
+    half = (max(size[0] // 2, 1), max(size[1] // 2, 1))
+    image_3HW = torch.from_numpy(np.array(photo.resize(half, Image.Resampling.BILINEAR))).permute(2, 0, 1)
+    probabilities_KHW, cams_THW = resize(probabilities_KHW, half[::-1]), resize(cams_THW, half[::-1])
+    seen_K = probabilities_KHW.amax(dim=(1, 2)) > FAINT
+    both = refine(image_3HW.contiguous().to(cams_THW), torch.cat([probabilities_KHW[seen_K], cams_THW]))
+    probabilities_KHW[seen_K] = both[: -len(cams_THW)]
+    return Segmented(to_probabilities(probabilities_KHW), both[-len(cams_THW) :])
+
+
+def score_masks(
+    method: Method[Any, Any], predict: Callable[[Rows, bool], Iterator[Segmented]], split: Split, outputs: Outputs
+) -> dict[str, Any]:
+    """`predict` takes rows, and whether all workers' rows make up the whole split. It is never given a tag."""
+    group, names = method.group, [entry.name for entry in method.card.classes]
+    if not method.knows_classes():
+        raise UserError(f"The classes of {split.location} are not the model's. Score it on data with the same classes.")
+    everything = outputs.masks or outputs.pseudo_labels
+    wanted = list(range(len(split))) if everything else split.rows_with_masks()
+    if not wanted and outputs.pictures:
+        wanted = list(range(min(sheets.PICTURES, len(split))))
+    if not wanted:
+        raise UserError(f"The split {split.name} has no masks to score. To write masks for it, add --masks DIR.")
+    rows = np.array(wanted[share(len(wanted), group.rank, group.size)], np.int64)
+    counts, files, stage = (
+        MaskCounts.empty(len(names)),
+        mask_names(split) if everything else [],
+        f"Scoring {split.name}",
+    )
+
+    results = predict(rows, len(wanted) == len(split))
+    method.reporter.progress(stage, 0, len(wanted))
+    for done, (row, (probabilities_KHW, cams_KHW)) in enumerate(zip(rows.tolist(), results, strict=True), start=1):
+        truth = split.truth(row)
+        size = truth.size if truth.mask is None else (truth.mask.shape[1], truth.mask.shape[0])
+        working, tagged = fit(size, WORKING_SIDE), np.array([0, *(tag + 1 for tag in truth.tags)], np.uint16)
+        cams_THW = cams_KHW[tagged.tolist()]
+        if method.config.refine:
+            photo = decode(split.image(row), WORKING_SIDE // 4)
+            probabilities_KHW, cams_THW = _refined(photo, working, probabilities_KHW, cams_THW)
+        probabilities_KHW, cams_THW = resize(probabilities_KHW, working[::-1]), resize(cams_THW, working[::-1])
+        predicted, pseudo = _enlarged(_labels(probabilities_KHW), size), _enlarged(tagged[_labels(cams_THW)], size)
+
+        if truth.mask is not None:
+            counts.count(row, truth.mask, predicted, pseudo)
+            counts.compare(probabilities_KHW.cpu().numpy(), _enlarged(truth.mask, working))
+        for folder, mask in ((outputs.masks, predicted), (outputs.pseudo_labels, pseudo)):
+            if folder:
+                (folder / files[row]).write(palette_png(mask, len(names)))
+        if outputs.pictures and row in wanted[: sheets.PICTURES]:
+            cam = cams_THW[1:].cpu().numpy().max(axis=0, initial=0)
+            masks = {"pseudo-label": pseudo, "prediction": predicted, "truth": truth.mask}
+            picture = _draw(decode(split.image(row), sheets.WIDTH), [names[tag] for tag in truth.tags], cam, masks)
+            (outputs.pictures / f"{split.name}-{row}.png").write(picture)
+        method.reporter.progress(stage, done * len(wanted) // len(rows), len(wanted))
+    return report_masks(sum(group.gather(counts), MaskCounts.empty(len(names))), split.name, names)
+
+
+def _draw(photo: Image.Image, tags: list[str], cam: NDArray[np.float32], masks: dict[str, Mask | None]) -> bytes:
+    photo = sheets.thumbnail(photo)
+    panels = {f"tags: {', '.join(tags)}": photo, "CAM": sheets.heat(photo, cam)}
+    for caption, mask in masks.items():
+        if mask is not None:
+            colours = Image.fromarray(_enlarged(mask, photo.size).astype(np.uint8))
+            colours.putpalette(PALETTE)
+            panels[caption] = sheets.over(photo, colours)
+    return sheets.sheet(panels)

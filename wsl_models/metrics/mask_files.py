@@ -1,0 +1,66 @@
+"""Masks as palette PNGs: writing ours, and scoring anyone's."""
+
+import functools
+import io
+import posixpath
+from collections import Counter
+
+import numpy as np
+from PIL import Image
+
+from data_prep.errors import BadFile, UserError
+from data_prep.images import is_image_name
+from data_prep.masks import ClassImage, Mask, encode_mask, voc_colour
+from data_prep.parallel import thread_map
+from data_prep.progress import Progress
+from data_prep.reader import Split
+from data_prep.storage import Location
+from data_prep.tree import Tree, fold, read_file
+from wsl_models.metrics.map_files import find_maps
+from wsl_models.metrics.segmentation import MaskCounts
+
+PALETTE = [channel for value in range(256) for channel in voc_colour(value)]
+
+
+def mask_names(split: Split) -> list[str]:
+    """Each image's name with .png for its extension, or after it where two names differ in nothing else."""
+    names = ["/".join(p for p in name.split("/") if p not in ("", "..")) for name in split.rows["name"].to_pylist()]
+    stems = [posixpath.splitext(name)[0] if is_image_name(name) else name for name in names]
+    uses = Counter(map(fold, stems))
+    return [f"{stem if uses[fold(stem)] == 1 else name}.png" for name, stem in zip(names, stems, strict=True)]
+
+
+def palette_png(mask: Mask, classes: int) -> bytes:
+    """With VOC's palette, or as 16-bit grey where the classes outnumber it."""
+    if classes > 254:
+        return encode_mask(Image.fromarray(mask), classes)
+    image, buffer = Image.fromarray(mask.astype(np.uint8)), io.BytesIO()
+    image.putpalette(PALETTE)
+    image.save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def count_masks(masks: Location, split: Split, classes: int, progress: Progress) -> MaskCounts:
+    folder, rows = Tree(masks), split.rows_with_masks()
+    paths = find_maps(folder, split.name, [split.name_at(row) for row in rows], (".png",))
+    colours = tuple(voc_colour(value) for value in range(classes + 1))
+
+    def read(at: int) -> tuple[Mask, Mask]:
+        true = split.truth(rows[at]).mask
+        assert true is not None
+        try:
+            predicted = ClassImage(paths[at], colours).render(functools.partial(read_file, folder.root))
+        except BadFile as error:
+            raise UserError(
+                f"Cannot score {split.name_at(rows[at])}: {error}. For score maps, add --kind maps."
+            ) from None
+        if predicted.shape != true.shape:
+            (height, width), file = true.shape, folder.root / paths[at]
+            raise UserError(f"{file} is not {width}x{height}, the size of its true mask. Save masks at full size.")
+        return true, predicted
+
+    counts = MaskCounts.empty(classes)
+    for row, (true, predicted) in zip(rows, thread_map(read, range(len(rows))), strict=True):
+        counts.count(row, true, predicted)
+        progress("Scoring", counts.images, len(rows))
+    return counts
