@@ -58,10 +58,11 @@ def connected(min_cpus: int = 1) -> Iterator[None]:
                 "Check RAY_ADDRESS and the Ray token, or unset RAY_ADDRESS to run on this machine."
             ) from None
     else:
+        # Ray knows a container's share of the cores, but not which cores this process may use.
         with _environment(daemon_environment()):
             ray.init(
                 "local",
-                num_cpus=min_cpus if min_cpus > core_count() else None,
+                num_cpus=None if min_cpus <= core_count() == os.cpu_count() else max(min_cpus, core_count()),
                 include_dashboard=False,
                 object_store_memory=OBJECT_STORE_BYTES,
                 _node_ip_address=LOOPBACK,

@@ -16,7 +16,7 @@ from data_prep.errors import UserError
 from data_prep.storage import locate
 from orchestrator.cli import main
 from orchestrator.cluster import end_tree, free_port, is_listening, loopback_only
-from tests.helpers import packed, write, wsol_files
+from tests.helpers import packed, voc_files, write, wsol_files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -153,3 +153,8 @@ def tiny_source(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_dataset(tiny_source, tmp_path_factory):
     return packed(tiny_source, tmp_path_factory.mktemp("dataset"))
+
+
+@pytest.fixture(scope="session")
+def tiny_voc(tmp_path_factory):
+    return packed(write(tmp_path_factory.mktemp("source"), voc_files()), tmp_path_factory.mktemp("dataset"))

@@ -9,18 +9,22 @@ import numpy as np
 import torch
 from PIL import Image
 
+from data_prep.order import Order
 from data_prep.pack import PackOptions, pack
 from data_prep.reader import Dataset
 from data_prep.storage import locate
 from orchestrator.recipes import find_recipe
-from wsl_models import backbone
+from wsl_models import backbone, run
 from wsl_models.group import Group
 from wsl_models.method import Bench, Card
 from wsl_models.registry import METHODS
+from wsl_models.training.batches import Batches
 from wsl_models.training.learner import Quiet
+from wsl_models.training.loop import backward, distribute
 
 ROOT = Path(__file__).parent.parent
 SMALL = {"crop": 32, "resize": 40, "test_size": 48, "batch_size": 6}
+SMALL_LTG = {"crop": 40, "local_crop": 16, "steps": 4, "warmup_steps": 2, "contrast_start": 1, "segmentation_start": 2}
 
 
 def picture(seed=0, size=(40, 30)):
@@ -87,6 +91,22 @@ def wsol_files(sizes, classes=3):
     return files
 
 
+def voc_files():
+    """12 images to learn from, of which 2 have masks, and 5 to score."""
+    files = {}
+    for split, count, masked in (("train", 12, 2), ("val", 5, 5)):
+        files[f"ImageSets/Segmentation/{split}.txt"] = "\n".join(f"{split}{at}" for at in range(count))
+        for at in range(count):
+            name, value = [("cat", 8), ("dog", 12), ("person", 15)][at % 3]
+            files[f"JPEGImages/{split}{at}.jpg"] = 100 * count + at
+            files[f"Annotations/{split}{at}.xml"] = f"<annotation><object><name>{name}</name></object></annotation>"
+            if at < masked:
+                mask = files[f"SegmentationClass/{split}{at}.png"] = Image.new("L", (40, 30))
+                mask.paste(255, (4, 2, 36, 28))
+                mask.paste(value, (6, 4, 34, 26))
+    return files
+
+
 class Recorder(Quiet):
     def __init__(self, interrupt_at=None):
         self.curves, self.notes, self.interrupt_at = {}, [], interrupt_at
@@ -112,6 +132,27 @@ def card_for(dataset, recipe="trilite", **settings):
 def bench_for(dataset, folder, reporter=None):
     group = Group.current(torch.device("cpu"))
     return Bench(Dataset(dataset.location), locate(folder / "features"), group, reporter or Quiet())
+
+
+def trained(card, dataset, folder, name="run", reporter=None):
+    files = run.RunFiles(locate(folder / name))
+    run.train_and_score(card, files, bench_for(dataset, folder, reporter))
+    return files.model.load()
+
+
+def gradients(card, dataset, folder):
+    bench, split = bench_for(dataset, folder), dataset.split("train")
+    method = METHODS[card.config.method](card, bench)
+    order = Order(split.shard_sizes, card.config.batch_size, 0)
+    batches = Batches(split, len(card.classes), method.training_inputs(split), order, bench.group)
+    torch.manual_seed(0)
+    model = method.build(pretrained=True)
+    model.start(batches)
+    wrapped = distribute(model, bench.group)
+    backward(wrapped, next(batches([5])), bench.group, model.micro_batch)
+    return {name: weights.grad for name, weights in model.named_parameters() if weights.requires_grad} | dict(
+        model.named_buffers()
+    )
 
 
 def _ranked(rank, size, folder, function, arguments):

@@ -7,14 +7,11 @@ from torch.testing import assert_close
 
 from data_prep import plan
 from data_prep.errors import DamagedShard, UserError
-from data_prep.order import Order
 from data_prep.storage import LocalLocation, locate
-from tests.helpers import SMALL, Recorder, bench_for, card_for, on_ranks, packed, write, wsol_files
+from tests.helpers import SMALL, Recorder, bench_for, card_for, gradients, on_ranks, packed, trained, write, wsol_files
 from wsl_models import backbone, features, run
-from wsl_models.registry import METHODS
-from wsl_models.training.batches import Batch, Batches
+from wsl_models.training.batches import Batch
 from wsl_models.training.learner import Validation
-from wsl_models.training.loop import backward, distribute
 from wsl_models.trilite.method import TriLiteMethod
 
 
@@ -24,25 +21,6 @@ def tiny(tiny_dataset, tiny_backbone):
         return card_for(dataset, recipe, **SMALL | {"backbone": tiny_backbone, "steps": 10} | settings)
 
     return card
-
-
-def trained(card, dataset, folder, name="run", reporter=None):
-    files = run.RunFiles(locate(folder / name))
-    run.train_and_score(card, files, bench_for(dataset, folder, reporter))
-    return files.model.load()
-
-
-def gradients(card, dataset, folder):
-    bench, split = bench_for(dataset, folder), dataset.split("train")
-    method = METHODS[card.config.method](card, bench)
-    order = Order(split.shard_sizes, card.config.batch_size, 0)
-    batches = Batches(split, len(card.classes), method.training_inputs(split), order, bench.group)
-    torch.manual_seed(0)
-    model = method.build(pretrained=True)
-    model.start(batches)
-    wrapped = distribute(model, bench.group)
-    backward(wrapped, next(batches([5])), bench.group)
-    return {name: weights.grad for name, weights in model.named_parameters()} | dict(model.named_buffers())
 
 
 def test_one_and_two_workers_give_the_same_gradients(tiny, tiny_dataset, tmp_path):
@@ -165,10 +143,11 @@ def backbone_images(monkeypatch):
 
 
 def test_the_backbone_runs_once_a_view_for_all_runs(tiny, tiny_dataset, tmp_path, backbone_images):
+    timed = 1 + run.TIMED_IMAGES
     trained(tiny(views=2), tiny_dataset, tmp_path, "first")
-    assert sum(backbone_images) == 2 * 23 + 7
+    assert sum(backbone_images) == 2 * 23 + 7 + timed
     trained(tiny(views=3, seed=1, alpha=9), tiny_dataset, tmp_path, "second")
-    assert sum(backbone_images) == 3 * 23 + 7
+    assert sum(backbone_images) == 3 * 23 + 7 + 2 * timed
 
 
 def test_an_interrupted_or_deleted_cache_is_completed(tiny, tiny_dataset, tmp_path, backbone_images):

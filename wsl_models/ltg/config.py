@@ -9,7 +9,16 @@ from wsl_models.config import MAX_SIDE, RunConfig, Scales
 
 class LtgConfig(RunConfig):
     sides: ClassVar = ("crop", "local_crop")
-    scoring_keys: ClassVar = ("batch_size", "precision", "image_size", "test_scales", "cam_scales", "flips", "refine")
+    scoring_keys: ClassVar = (
+        "batch_size",
+        "precision",
+        "image_size",
+        "test_scales",
+        "cam_scales",
+        "flips",
+        "refine",
+        "cam_threshold",
+    )
 
     method: Literal["ltg"] = "ltg"
     backbone: str = Field(default="deit_base_patch16_224.fb_in1k", description="A timm ViT, an alias or a folder")

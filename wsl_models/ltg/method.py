@@ -46,9 +46,6 @@ class LtgMethod(Method[LtgConfig, Ltg]):
     def training_inputs(self, split: Split) -> Inputs:
         return AugmentedImages(split, self.config, self.group.device)
 
-    def thresholds(self, model: Ltg) -> dict[str, float]:
-        return {"cam": self.config.cam_threshold}
-
     def _images(self, split: Split, rows: Rows) -> Iterator[Tensor]:
         """One at a time, each in its own shape, so that no padding reaches a score."""
 
@@ -68,7 +65,7 @@ class LtgMethod(Method[LtgConfig, Ltg]):
                 valid = torch.ones_like(image[:, ::2, ::2, 0], dtype=torch.bool)
                 cams = model.cams(backbone.normalised(image, model.info), valid)[0][0]
                 yield Segmented(
-                    model.predict(image)[0], functional.pad(cams, (0, 0, 0, 0, 1, 0), value=thresholds["cam"])
+                    model.predict(image)[0], functional.pad(cams, (0, 0, 0, 0, 1, 0), value=self.config.cam_threshold)
                 )
 
         return score_masks(self, predict, split, outputs)

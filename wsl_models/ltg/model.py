@@ -37,9 +37,9 @@ class Ltg(Learner):
         vit.pos_embed.requires_grad_(False)
         self.vit = vit
         maps = sum(block.attn.num_heads for block in vit.blocks)
-        self.classifier = nn.Conv2d(info.width, classes, 1, bias=False)
+        self.classifier = modules.classifier(info.width, classes)
         self.decoder = modules.decoder(info.width, classes)
-        self.auxiliary = nn.Conv2d(info.width, classes, 1, bias=False) if config.auxiliary else None
+        self.auxiliary = modules.classifier(info.width, classes) if config.auxiliary else None
         self.stimulus = modules.ClassStimulus(maps, classes) if config.csm else None
         self.projections = modules.Projections(info.width) if config.ltg else None
 

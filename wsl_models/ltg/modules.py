@@ -37,6 +37,13 @@ def fuse(cam_BCHW: Tensor, stimulus_BCHW: Tensor | None, attention_BAHW: Tensor)
     return (cam_BCHW if stimulus_BCHW is None else cam_BCHW + stimulus_BCHW) * attention_BAHW.mean(dim=1, keepdim=True)
 
 
+def classifier(width: int, classes: int) -> nn.Conv2d:
+    """It starts at zero: training on pooled features is slow to take random weights' noise out of the CAM."""
+    layer = nn.Conv2d(width, classes, 1, bias=False)
+    nn.init.zeros_(layer.weight)
+    return layer
+
+
 def decoder(width: int, classes: int) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(width, DECODER_WIDTH, 3, padding=5, dilation=5, bias=False),
