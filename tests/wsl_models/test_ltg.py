@@ -185,9 +185,9 @@ def test_what_lies_in_the_padding_changes_no_loss(model_for):
 
 @pytest.mark.parametrize("switch", ["ltg", "csm", "auxiliary", "patch_contrast", "ffcam"])
 def test_each_switch_takes_out_its_part(switch, model_for):
-    model, batch = model_for(), batch_of()
+    model, batch = model_for(low_threshold=0.69), batch_of()
     weights, full = model.state_dict(), model(batch)
-    smaller = model_for(**{switch: False})
+    smaller = model_for(low_threshold=0.69, **{switch: False})
     smaller.load_state_dict(weights, strict=False)
     found = smaller(batch)
 

@@ -60,7 +60,7 @@ def test_the_similarities_by_hand():
 
 
 def test_seeds_follow_the_class_map_and_the_attention():
-    model = Segmenter(SegmentConfig(), 3, 1)
+    model = Segmenter(SegmentConfig(attention_power=0.5), 3, 1)
     model.class_maps.weight.data[0] = torch.tensor([2.0, 2, -1])
     seeds = model.seeds(torch.eye(3)[None], torch.tensor([[16.0, 1, 16]]))
 
