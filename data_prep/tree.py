@@ -128,4 +128,4 @@ def left_out(paths: Iterable[str], reason: str) -> list[str]:
     """A note on files that a layout does not take, if there are any."""
     paths = sorted(paths)
     examples = ", ".join(paths[:3]) + (", ..." if len(paths) > 3 else "")
-    return [f"Left out {len(paths):,} {reason}: {examples}"] if paths else []
+    return [f"Left out {reason} ({len(paths):,}): {examples}"] if paths else []

@@ -90,6 +90,8 @@ def _load(tree: Tree, path: str) -> Document:
             },
             content["annotations"],
         )
+        if not all(category["name"] or category["name"] == 0 for category in content["categories"]):
+            raise ValueError("a category has no name")
         if len(document.images) != len(content["images"]):
             raise ValueError("two images have the same id")
         for item in document.items:

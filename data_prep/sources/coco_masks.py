@@ -31,7 +31,7 @@ def compact(segmentation: Any) -> Outline | None:
         counts = segmentation["counts"]
         height, width = map(int, segmentation["size"])
         return Runs(height, width, counts if isinstance(counts, str) else array("L", counts))
-    return tuple(array("d", points) for points in segmentation or () if len(points) >= 6) or None
+    return tuple(array("d", map(float, points)) for points in segmentation or () if len(points) >= 6) or None
 
 
 @dataclass(frozen=True, slots=True)

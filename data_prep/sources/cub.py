@@ -26,7 +26,9 @@ def read(tree: Tree) -> Source:
         path = tree.find(base, name)
         if path is None:
             raise UserError(f"{tree.root / posixpath.join(base, name)} is missing. The CUB layout needs it.")
-        return unique(tree, path, parse_lines(tree, path, form, by_spaces, lambda key, rest: (key, parse(rest))))
+        return unique(
+            tree, path, parse_lines(tree, path, form, by_spaces, lambda key, rest: (key, parse(rest)), _has_id)
+        )
 
     classes = column("classes.txt", "class_id name", str)
     class_ids = sorted(classes, key=lambda key: (len(key), key))
@@ -38,7 +40,7 @@ def read(tree: Tree) -> Source:
     )
     boxes = defaultdict(list)
     if path := tree.find(base, "bounding_boxes.txt"):
-        for key, box in parse_lines(tree, path, "image_id x y width height", str.split, _box):
+        for key, box in parse_lines(tree, path, "image_id x y width height", str.split, _box, _has_id):
             boxes[key].append(box)
 
     samples = []
@@ -58,6 +60,10 @@ def read(tree: Tree) -> Source:
     unlisted = {path for path in tree.images if path.startswith(posixpath.join(base, "images/"))}
     notes = left_out(unlisted - {sample.image for sample in samples}, "images that images.txt does not list")
     return Source([ClassInfo(classes[key], key) for key in class_ids], samples, notes)
+
+
+def _has_id(cells: list[str]) -> bool:
+    return len(cells) > 1 and cells[0].isdigit()
 
 
 def _box(key: str, *values: str) -> tuple[str, tuple[float, float, float, float]]:

@@ -35,6 +35,7 @@ def read(tree: Tree) -> Source:
     classes = ClassNames(name for _, _, name in found if name)
     samples = [Sample(path, base + path, split, classes.tags([name] if name else [])) for path, split, name in found]
     notes = left_out((base + path for path in loose), "images that are in no class folder")
+    notes += left_out((p for p in tree.others if "/" not in p and p.lower().endswith((".csv", ".tsv"))), "tables")
     return Source(classes.infos, samples, notes + _other_files(tree.others))
 
 

@@ -71,10 +71,11 @@ def _annotations(tree: Tree, images: list[str]) -> dict[str, Annotation]:
     return found | {fold(stem(path)): annotation for path, annotation in read_annotations(tree, xml).items()}
 
 
-def _solution(image: str, objects: str = "") -> tuple[str, Annotation] | None:
-    if not re.search(r"_\d+$", stem(image)):  # The header, or a title above it.
+def _solution(*cells: str) -> tuple[str, Annotation] | None:
+    image = next((cell for cell in cells if re.fullmatch(r"\S+_\d+", stem(cell))), None)
+    if image is None:  # The header, or a title above it.
         return None
-    words = objects.split()
+    words = next((cell for cell in cells if re.match(r"n\d{8} ", cell, re.IGNORECASE)), "").split()
     items = []
     for at in range(0, len(words), 5):
         x0, y0, x1, y1 = map(number, words[at + 1 : at + 5])

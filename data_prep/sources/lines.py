@@ -1,4 +1,4 @@
-"""The benchmarks' small text files: a record a line, with no header."""
+"""The benchmarks' small text files: a record a line."""
 
 import csv
 import math
@@ -9,6 +9,7 @@ from data_prep.errors import UserError
 from data_prep.tree import Tree
 
 Record = TypeVar("Record")
+TITLE_LINES = 20
 
 
 def number(text: str | float | None) -> float:
@@ -43,10 +44,20 @@ def by_commas(line: str) -> list[str]:
 
 
 def parse_lines(
-    tree: Tree, path: str, form: str, split: Callable[[str], list[str]], parse: Callable[..., Record]
+    tree: Tree,
+    path: str,
+    form: str,
+    split: Callable[[str], list[str]],
+    parse: Callable[..., Record],
+    is_record: Callable[[list[str]], bool] = bool,
 ) -> Iterator[Record]:
-    """Call `parse` with each line's cells. A line that it cannot take is an error that shows the right `form`."""
-    for count, line in enumerate(tree.text(path).splitlines(), start=1):
+    """Call `parse` with each line's cells. A line that it cannot take is an error that shows the right `form`.
+
+    Lines above the first that `is_record` are a title or a header.
+    """
+    lines = tree.text(path).splitlines()
+    first = next((at for at, line in enumerate(lines[:TITLE_LINES]) if is_record(split(line.strip()[:1000]))), 0)
+    for count, line in enumerate(lines[first:], start=first + 1):
         if line.strip(" \t,;\x1a"):
             try:
                 yield parse(*split(line.strip()))

@@ -40,10 +40,10 @@ def plain(header: str) -> str:
     return re.sub(r"[\W_]+", "", header).lower()
 
 
-def _rows(text: str, separator: str, strict: bool) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     for cells in reader:
-        stripped = [cell.strip(" \t\r\n\xa0\u200b\ufeff\x1a") for cell in cells]
+        stripped = [cell.strip(" \t\r\n\xa0\u200b\ufeff\x1a\0") for cell in cells]
         if any(stripped):
             yield Row(reader.line_num, stripped)
 
@@ -53,24 +53,26 @@ def _is_image_header(cell: str) -> bool:
 
 
 def find_table(tree: Tree, path: str) -> Table | None:
-    """None where no column names images of the source."""
+    """None where no column names images."""
     text, where = tree.text(path), str(tree.root / path)
     votes: Counter[tuple[str, int]] = Counter()
     try:
         for separator in SEPARATORS:
             titled: set[int] = set()
-            for row in itertools.islice(_rows(text[:1_000_000], separator, strict=False), PROBE_ROWS):
+            for row in itertools.islice(_rows(text[:1_000_000], separator), PROBE_ROWS):
                 for column, cell in enumerate(row.cells):
                     named = is_image_name(cell)
                     # A bare id could be any number or word, so it counts only under a header such as `image`.
                     if cell and (named or column in titled) and tree.search(tidy(cell), droppable=len(cell)):
-                        votes[separator, column] += (2 if named else 1) * (2 if len(row.cells) > 1 else 1)
+                        votes[separator, column] += PROBE_ROWS * (1 + named) * min(len(row.cells), 2)
+                    elif named and len(row.cells) > 1:  # Its images are missing, which `pack` will say.
+                        votes[separator, column] += 1
                     elif _is_image_header(cell):
                         titled.add(column)
         if not votes:
             return None
         separator, column = votes.most_common(1)[0][0]
-        rows = list(_rows(text, separator, strict=False))
+        rows = list(_rows(text, separator))
     except csv.Error as error:
         raise UserError(f"{where} is not a valid table ({error}). Look for a quote that is never closed.") from None
 

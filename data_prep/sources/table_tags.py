@@ -11,11 +11,11 @@ from data_prep.tree import fold
 _TAG_HEADER = re.compile(r"(image)?(tag|label|class|classe|category|categorie|keyword)s?(name)?s?\d*")
 _SPLIT_HEADERS = {"split", "set", "subset", "partition"}
 _OTHER_HEADER = re.compile(
-    r"|(image|row)?(id|index|no|width|height|url)|unnamed\d*|notes?|comments?|date|description|caption"
+    r"|(image|row)?(id|index|no|width|height|url)|unnamed\d*|notes?|comments?|remarks?|date|description|caption"
 )
 _NOTHING = {"", "-", "n/a", "#n/a", "na", "nan", "null"}
-_YES = {"1", "1.0", "1,0", "1.00", "1,00", "x", "y", "yes", "true", "wahr", "vrai", "✓"}
-_NO = {"0", "0.0", "0,0", "0.00", "0,00", "n", "no", "false", "falsch", "faux"} | _NOTHING
+_YES = {"1", "1.0", "1,0", "1.00", "1,00", "1e+00", "1.00e+00", "x", "y", "yes", "true", "wahr", "vrai", "✓"}
+_NO = {"0", "0.0", "0,0", "0.00", "0,00", "0e+00", "0.00e+00", "n", "no", "false", "falsch", "faux"} | _NOTHING
 
 
 class Tagged(NamedTuple):

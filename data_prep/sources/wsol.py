@@ -34,7 +34,7 @@ def read(tree: Tree) -> Source:
     metadata = _find(tree)
     assert metadata is not None
     labels = {
-        split: unique(metadata.tree, folder, _lines(metadata.tree, folder, "class_labels.txt", "id,label", _label))
+        split: unique(metadata.tree, folder, _lines(metadata.tree, folder, "class_labels.txt", "id,label", integer))
         for split, folder in metadata.folders.items()
     }
     class_ids = sorted({label for by_name in labels.values() for label in by_name.values()})
@@ -93,15 +93,15 @@ def _lines(tree: Tree, folder: str, name: str, form: str, parse: Callable[..., A
         end = next((at for at, cell in enumerate(cells) if is_image_name(cell)), 0) + 1  # An id may hold commas.
         return tidy(",".join(cells[:end])), parse(*cells[end:])
 
-    return parse_lines(tree, path, form, by_commas, row) if path else iter(())
+    return (
+        parse_lines(tree, path, form, by_commas, row, lambda cells: any(map(is_image_name, cells)))
+        if path
+        else iter(())
+    )
 
 
 def _ids(tree: Tree, folder: str) -> list[str]:
     return [name for name, _ in _lines(tree, folder, IDS, "id", lambda: None)]
-
-
-def _label(text: str) -> int:
-    return integer(text)
 
 
 def _size(width: str, height: str) -> tuple[int, int]:

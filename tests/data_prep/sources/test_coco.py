@@ -51,7 +51,7 @@ def test_polygons_runs_crowds_and_gaps(year, pack_files):
     assert [box["crowd"] for box in rows(dataset)["7.jpg"]["boxes"]] == [False, False, True, False]
     np.testing.assert_array_equal(mask_of(dataset, "7.jpg"), expected)
     assert not mask_of(dataset, "8.jpg").any()
-    assert dataset.manifest.notes == [f"Left out 1 images that the JSON does not list: val{year}/9.jpg"]
+    assert dataset.manifest.notes == [f"Left out images that the JSON does not list (1): val{year}/9.jpg"]
 
 
 def test_more_classes_than_a_byte_holds(pack_files):

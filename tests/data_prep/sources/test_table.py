@@ -56,6 +56,7 @@ def test_what_a_csv_writer_writes_is_read_back(pack_files, chosen, separator, qu
     ("table", "message"),
     [
         ("image,tags\na.jpg,cat\nlost.jpg,dog\n", "lost.jpg: the file is missing"),
+        ("image,tags\nlost.jpg,dog\n", "lost.jpg: the file is missing"),
         ("image,tags\nlost,cat\na,dog\n", "lost: the file is missing"),
         ("image,tags\npets/a.jpg,cat\nwild/b c.JPG,dog\n", "wild/b c.JPG: the file is missing"),
         ("image,tags\na.jpg,cat\n../../outside.jpg,dog\n", "outside.jpg: the file is missing"),
@@ -85,7 +86,7 @@ def test_splits_come_from_a_column_or_from_file_names(pack_files):
             "wild/é.jpg": "test",
         }
         assert tags(dataset) == {"pets/a.jpg": ["0"], "wild/é.jpg": ["1"]}
-        assert dataset.manifest.notes == ["Left out 1 images that the table does not list: pets/b c.JPG"]
+        assert dataset.manifest.notes == ["Left out images that the table does not list (1): pets/b c.JPG"]
 
 
 def test_one_of_several_tables_can_be_the_source(pack_files, refusal):

@@ -27,6 +27,10 @@ def under(folder, files):
     return {folder + name: content for name, content in files.items()}
 
 
+def with_titles(files):
+    return {n: "Our export, 2026\n\nid,value\n" + c if isinstance(c, str) else c for n, c in files.items()}
+
+
 def from_windows(files):
     return {
         n: "\ufeff" + c.replace("/", "\\").replace("\n", " \r\n\r\n") if isinstance(c, str) else c
@@ -34,7 +38,7 @@ def from_windows(files):
     }
 
 
-@pytest.mark.parametrize("save", [dict, from_windows])
+@pytest.mark.parametrize("save", [dict, from_windows, with_titles])
 def test_cub_joins_on_the_id_and_clips_boxes(save, pack_files):
     dataset = pack_files(under("CUB_200_2011/", save(CUB)))
 
@@ -67,7 +71,7 @@ def test_cub_faults_are_named(change, message, refusal):
         ("dataset/ILSVRC/", "metadata/ILSVRC/", "dataset/ILSVRC"),
     ],
 )
-@pytest.mark.parametrize("save", [dict, from_windows])
+@pytest.mark.parametrize("save", [dict, from_windows, with_titles])
 def test_wsol_metadata_inside_or_beside_the_images(images, metadata, source, save, pack_files):
     dataset = pack_files(under(images, IMAGES) | under(f"{metadata}test/", save(METADATA)), source)
 
