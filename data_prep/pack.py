@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from data_prep import index, manifest
 from data_prep.errors import UserError
-from data_prep.manifest import ClassEntry, Manifest, Role, SplitInfo, digest_of
+from data_prep.manifest import ClassEntry, Manifest, Role, SplitInfo, digest_of, read_versioned
 from data_prep.parallel import Mapper, thread_map
 from data_prep.plan import check_source, hash_images, plan_shards
 from data_prep.progress import Progress, silent
@@ -90,8 +90,9 @@ def pack(
 
 
 def _check_target(target: Location) -> None:
-    ours = (target / MARKER).exists() or (target / manifest.FILE).exists()
-    if target.exists() or (not ours and any(target.walk(lambda name: name.startswith(".")))):
+    if (target / manifest.FILE).exists():
+        read_versioned(target / manifest.FILE, manifest.FORMAT_VERSION)
+    elif target.exists() or (not (target / MARKER).exists() and any(target.walk(lambda name: name.startswith(".")))):
         raise UserError(f"{target} holds other files. Pack to a new or empty folder.")
 
 

@@ -11,7 +11,7 @@ from data_prep.images import is_image_name
 from data_prep.limits import MAX_ANNOTATION_BYTES
 from data_prep.storage import MARKER, Location
 
-_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", "$recycle.bin", "system volume information"}
 
 
 def _is_clutter(name: str) -> bool:

@@ -55,4 +55,4 @@ class Run:
         (self.folder / FILE).write(json.dumps(facts | card_facts(self.card), indent=1).encode())
 
     def scores(self) -> dict[str, Any]:
-        return dict(json.loads(self.files.scores.read()))
+        return dict(json.loads(self.files.scores.read())) if self.files.scores.exists() else {}

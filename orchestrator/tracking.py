@@ -75,7 +75,7 @@ class Tracker:
     def finish(self) -> None:
         """Log the final scores, pictures and model description."""
         scores, files = self.run.scores(), self.run.files
-        self.metrics(files.model.facts()["step"], figures_in(scores) | scores["cost"])
+        self.metrics(files.model.facts()["step"], figures_in(scores) | scores.get("cost", {}))
         if per_class := scores.get("per_class"):
             self.client.log_table(
                 self.id, {key: [row[key] for row in per_class] for key in per_class[0]}, "per_class.json"

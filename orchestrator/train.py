@@ -15,16 +15,22 @@ from orchestrator.tracking import Tracker
 from orchestrator.workers import Work, choose_placement, run_on_workers
 from orchestrator.workspace import Workspace
 from wsl_models import backbone
+from wsl_models import run as model_run
 from wsl_models.features import require_room
 from wsl_models.group import Group, local_device
 from wsl_models.method import Bench, Card
 from wsl_models.registry import METHODS
-from wsl_models.run import train_and_score
 from wsl_models.training.learner import Reporter
 
 
 def train(
-    recipe: str, data: str, name: str | None, settings: Mapping[str, Any], workspace: Workspace, display: Reporter
+    recipe: str,
+    data: str,
+    name: str | None,
+    settings: Mapping[str, Any],
+    workspace: Workspace,
+    display: Reporter,
+    score: bool = True,
 ) -> dict[str, Any]:
     """Train a run, or resume it. With no name, one is made from the recipe, its settings and the data."""
     dataset = Dataset(workspace.dataset(data))
@@ -37,11 +43,11 @@ def train(
     workspace.create()
     with folder.lock():
         run = wanted()
-        if run.files.scores.exists():
+        if run.files.scores.exists() or (run.files.model.exists() and not score):
             display.note(f"The run {folder.name!r} has already finished.")
             tracker = Tracker(workspace, run, display)
         else:
-            tracker = _execute(run, dataset, workspace, display)
+            tracker = _execute(run, dataset, workspace, display, score)
         if not tracker.finished:
             tracker.finish()
     scores = run.scores()
@@ -77,7 +83,7 @@ def _check_storage(card: Card, dataset: Dataset, workspace: Workspace, display: 
     require_room(METHODS[card.config.method](card, bench).caches())
 
 
-def _execute(run: Run, dataset: Dataset, workspace: Workspace, display: Reporter) -> Tracker:
+def _execute(run: Run, dataset: Dataset, workspace: Workspace, display: Reporter, score: bool) -> Tracker:
     config = run.card.config
     with connected(config.workers or 1):
         placement = choose_placement(config.workers, config.device, _largest_group(run.card, dataset))
@@ -86,7 +92,8 @@ def _execute(run: Run, dataset: Dataset, workspace: Workspace, display: Reporter
         tracker.start(str(placement))
         tracker.finished = False
         display.note(f"Training {run.folder.name!r} for {config.steps:,} steps on {placement}.")
-        work = Work(functools.partial(train_and_score, run.card, run.files), dataset.location, workspace.features)
+        function = model_run.train_and_score if score else model_run.train
+        work = Work(functools.partial(function, run.card, run.files), dataset.location, workspace.features)
         try:
             run_on_workers(work, placement, run.folder, tracker)
         except BaseException as error:

@@ -69,7 +69,10 @@ class Group:
 
     def staged(self, loaded: Tensor) -> Tensor:
         """Pinned, where that lets the copy to the device overlap its work."""
-        return loaded.pin_memory() if self.device.type == "cuda" else loaded
+        if self.device.type != "cuda":
+            return loaded
+        with torch.cuda.device(self.device):  # A loader thread would otherwise use the first GPU.
+            return loaded.pin_memory()
 
 
 def local_device(device: str) -> torch.device:

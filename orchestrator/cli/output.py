@@ -43,11 +43,12 @@ def score_lines(result: Result) -> Iterator[str]:
     elif result.get("best_threshold") is not None:
         own = "" if result["threshold"] is None else f"the model's own {result['threshold']:g}, "
         yield f"Thresholds: {own}the best here {result['best_threshold']:g}. Contours: {result['contours']}."
-    else:
+    elif "split" in result:
         yield "There is no ground truth to score localization against."
     if cost := result.get("cost"):
         size = f"{cost['parameters']:,} parameters, {cost['trained_parameters']:,} of them trained"
         yield f"Model: {size}, {cost['seconds_an_image']:.3g} s an image on one worker"
+    if "folder" in result:
         yield f"Run: {result['folder']}"
         yield from [f"Pictures: {result['pictures']}"] if result["pictures"] else []
         yield "Curves: wslab ui"

@@ -40,6 +40,7 @@ def train(
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="See `wslab recipes RECIPE`.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="Default: the recipe, and a hash of the settings and data.")] = None,
+    score: Annotated[bool, typer.Option(help="Score the model once it is trained.")] = True,
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:
@@ -54,7 +55,7 @@ def train(
     from orchestrator.workspace import Workspace
 
     with Display() as display:
-        result = training.train(recipe, data, name, changes, Workspace.at(workspace), display)
+        result = training.train(recipe, data, name, changes, Workspace.at(workspace), display, score)
     show(result, as_json, score_lines)
 
 

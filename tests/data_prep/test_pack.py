@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import psutil
 import pytest
 import webdataset
 
@@ -148,6 +149,23 @@ def test_a_second_packer_is_turned_away(source, place, tmp_path):
 def test_a_folder_of_other_files_is_not_a_target(source):
     with pytest.raises(UserError, match="holds other files"):
         packed(source, source)
+    before = contents(locate(write(source, {"manifest.json": "{}"})))
+    with pytest.raises(UserError, match="not wslab's"):
+        packed(source, source)
+    assert contents(locate(source)) == before
+
+
+def test_packing_processes_end_with_a_killed_parent():
+    code = "import time\nfrom data_prep.parallel import process_map\n"
+    code += "for _ in process_map(time.sleep, [0, 99]): print(flush=True)"
+    parent = psutil.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE)
+    parent.stdout.readline()
+    children = parent.children(recursive=True)
+    parent.kill()
+    parent.communicate(timeout=20)  # Returns once no child holds the pipe.
+
+    assert children
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, timeout=2)[1])
 
 
 def test_a_target_inside_the_source_is_not_read_as_images(source):

@@ -93,6 +93,13 @@ def test_paper_recipes_have_the_published_values(name, published, cli):
     assert "alpha=" in cli("recipes", name)[1]
 
 
+def test_ltg_recipes_have_the_published_values():
+    keys = "steps batch_size crop local_crop high_threshold cam_threshold segmentation_start contrast_start temperature"
+    values = [[getattr(RECIPES[name].config, key) for key in keys.split()] for name in ("ltg_voc", "ltg_coco")]
+
+    assert values == [[20_000, 4, 448, 96, 0.7, 0.5, 2000, 0, 0.5], [80_000, 8, 448, 96, 0.65, 0.45, 8000, 12_000, 0.5]]
+
+
 def test_alpha_and_steps_follow_the_data(tiny_dataset, tiny_backbone):
     config, notes = RECIPES["trilite_imagenet"].configure({}, classes=10)
     assert (config.alpha, notes) == (5, ["alpha is 5: the paper's 500, scaled from 1000 classes to 10."])

@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import time
 import zipfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -20,7 +21,7 @@ from orchestrator.cluster import end_tree, free_port, running_head
 from orchestrator.runs import Run
 from orchestrator.tracking_store import open_store
 from orchestrator.workspace import Workspace
-from tests.helpers import ROOT, SMALL, as_settings, bench_for, command, packed, wslab
+from tests.helpers import ROOT, SMALL, SMALL_LTG, as_settings, bench_for, command, packed, wslab
 from wsl_models import backbone, run
 
 
@@ -80,6 +81,26 @@ def test_a_run_on_s3_is_interrupted_resumed_and_scored(s3, tiny_source, tiny_bac
     stored = [(files.folder / entry.path).read() for entry in files.folder.walk()]
     stored += [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert not any(os.environ["AWS_SECRET_ACCESS_KEY"].encode() in data for data in [*stored, resumed.stderr.encode()])
+
+
+def test_a_segmentation_run_is_scored_later_and_writes_masks(tiny_voc, tiny_backbone, tmp_path, cli):
+    train = ("train", "ltg_voc", "--data", tiny_voc.location, "--name", "s", "--json")
+    train += tuple(as_settings(SMALL_LTG | {"backbone": tiny_backbone}))
+    assert "miou" not in json.loads(wslab(*train, "--no-score").stdout)
+    status, output, _ = cli("eval", "s", "--masks", "masks", "test_scales=1")
+    assert (status, len(os.listdir("masks"))) == (0, 5)
+    assert "cam_miou" in output
+    assert "is in use" in cli("eval", "s", "--pseudo-labels", "masks")[2]
+
+    result = json.loads(wslab(*train).stdout)
+    client, (tracked,) = tracked_runs()
+    table = json.loads(Path(client.download_artifacts(tracked.info.run_id, "per_class.json", tmp_path)).read_text())
+    assert (tracked.data.metrics["miou"], tracked.data.metrics["parameters"]) == (
+        result["miou"],
+        result["cost"]["parameters"],
+    )
+    assert (table["columns"], len(table["data"])) == (["class", "iou", "cam_iou"], 21)
+    assert len(client.list_artifacts(tracked.info.run_id, "pictures")) == 5
 
 
 @pytest.fixture

@@ -112,7 +112,8 @@ class Ltg(Learner):
             for flipped in ([], [3])[: 1 + self.config.flips]:
                 patches = self.encode(self._scaled(images_B3HW, scale).flip(flipped), for_cams=False).patches_BDHW
                 views.append(self.decode(patches).flip(flipped))
-        return (sum(resize(logits, images_B3HW.shape[2:]) for logits in views) / len(views)).softmax(dim=1)
+        total = sum((resize(logits, images_B3HW.shape[2:]) for logits in views), images_B3HW.new_zeros(()))
+        return (total / len(views)).softmax(dim=1)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         config, valid_BHW = self.config, batch.inputs[..., 3] > 0
@@ -181,7 +182,6 @@ class Ltg(Learner):
                 images_B3HW, banded, half_BHW, noise, config.local_crops, config.local_crop
             )
             local_BLD = self.encode(crops.flatten(0, 1), for_cams=False).class_token_BD.unflatten(0, positive.shape)
-            parts["ltg"] = losses.ltg_loss(
-                *self.projections(encoded.class_token_BD, local_BLD), positive, config.temperature
-            )
+            whole_BD, local_BLD = self.projections(encoded.class_token_BD, local_BLD)
+            parts["ltg"] = losses.ltg_loss(whole_BD, local_BLD, positive, config.temperature)
         return parts

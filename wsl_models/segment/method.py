@@ -18,7 +18,7 @@ from wsl_models.views import Rows
 
 class SegmentMethod(FrozenMethod[SegmentConfig, Segmenter]):
     config_type = SegmentConfig
-    min_steps, min_epochs = 1500, 10
+    min_steps, min_epochs = 1000, 10
     with_attention = True
 
     def build(self, pretrained: bool) -> Segmenter:
