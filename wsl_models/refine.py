@@ -14,9 +14,10 @@ SPREAD = 0.3
 DISTANCE_WEIGHT = 0.01
 
 
-def resize(maps_CHW: Tensor, size: tuple[int, ...]) -> Tensor:
-    """Bilinear, to a height and width."""
-    return functional.interpolate(maps_CHW[None].contiguous(), tuple(size), mode="bilinear")[0]
+def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Bilinear, to a height and width, for one image's maps or a batch's."""
+    batched = maps if maps.ndim == 4 else maps[None].contiguous()
+    return functional.interpolate(batched, tuple(size), mode="bilinear").view(*maps.shape[:-2], *size)
 
 
 def _neighbours(values_CHW: Tensor) -> Iterator[Tensor]:

@@ -10,6 +10,7 @@ from wsl_models.attention import class_attention
 from wsl_models.backbone import BackboneInfo, normalised
 from wsl_models.ltg import labels, losses, modules
 from wsl_models.ltg.config import LtgConfig
+from wsl_models.refine import resize
 from wsl_models.training.batches import Batch
 from wsl_models.training.learner import Learner
 
@@ -23,10 +24,6 @@ class Encoded(NamedTuple):
     """The patches two blocks before the last."""
     attention_BAHW: Tensor | None
     stimulus_BCHW: Tensor | None
-
-
-def resize(maps_BCHW: Tensor, size: tuple[int, ...]) -> Tensor:
-    return functional.interpolate(maps_BCHW.float(), tuple(size), mode="bilinear")
 
 
 class Ltg(Learner):
@@ -129,22 +126,11 @@ class Ltg(Learner):
                 parts |= self._contrast_losses(batch, images_B3HW, encoded, early, valid_BHW)
             if segmenting:
                 teacher = early if batch.step < config.auxiliary_labels_until else cams
-                bounds = config.low_threshold, config.high_threshold
-                pseudo = [
-                    labels.refined_labels(*one, *bounds)
-                    for one in zip(images_B3HW, teacher, batch.tags_BC, strict=True)
-                ]
-                logits = resize(self.decode(encoded.patches_BDHW), valid_BHW.shape[1:])
-                parts["segmentation"] = losses.segmentation_loss(
-                    logits, torch.stack(pseudo).masked_fill(~valid_BHW, losses.UNKNOWN)
-                )
+                parts["segmentation"] = self._segmentation_loss(batch, images_B3HW, encoded, teacher, valid_BHW)
 
         # DDP waits for a gradient of every parameter, so those whose loss has not started get one of zero.
-        waiting = [
-            part
-            for part, name in ((self.decoder, "segmentation"), (self.projections, "ltg"))
-            if part and name not in parts
-        ]
+        late = {"segmentation": self.decoder, "ltg": self.projections}
+        waiting = [part for name, part in late.items() if part and name not in parts]
         idle = [0 * weights.sum() for part in waiting for weights in part.parameters()]
         total = torch.stack([*(losses.WEIGHTS[name] * loss for name, loss in parts.items()), *idle]).sum()
         return {"loss": total} | {f"loss_{name}": loss for name, loss in parts.items()}
@@ -164,6 +150,14 @@ class Ltg(Learner):
         if encoded.stimulus_BCHW is not None:
             logits["csm"] = (encoded.stimulus_BCHW * valid).sum(dim=(2, 3)) / valid.sum(dim=(2, 3))
         return {name: functional.multilabel_soft_margin_loss(z.flatten(1), tags_BC) for name, z in logits.items()}
+
+    def _segmentation_loss(
+        self, batch: Batch, images_B3HW: Tensor, encoded: Encoded, cams_BCHW: Tensor, valid_BHW: Tensor
+    ) -> Tensor:
+        each = zip(images_B3HW, cams_BCHW, batch.tags_BC, strict=True)
+        pseudo = [labels.refined_labels(*one, self.config.low_threshold, self.config.high_threshold) for one in each]
+        logits_BKHW = resize(self.decode(encoded.patches_BDHW), valid_BHW.shape[1:])
+        return losses.segmentation_loss(logits_BKHW, torch.stack(pseudo).masked_fill(~valid_BHW, losses.UNKNOWN))
 
     def _contrast_losses(
         self, batch: Batch, images_B3HW: Tensor, encoded: Encoded, cams_BCHW: Tensor, valid_BHW: Tensor
