@@ -1,5 +1,6 @@
 """Running independent tasks on this machine's cores. The orchestrator has a Ray version with the same shape."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -57,5 +58,6 @@ def _follow_parent() -> None:
             parent.join()
         os._exit(1)
 
+    gc.freeze()  # Collecting would touch, and so copy, every object inherited from the parent.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
