@@ -1,6 +1,7 @@
 """Which code is running."""
 
 import hashlib
+import shutil
 import subprocess
 from importlib import metadata
 from pathlib import Path
@@ -17,7 +18,7 @@ def code_version() -> dict[str, str]:
     versions = {"wslab.source": sha256.hexdigest()[:12]}
     for package in ("wslab", "torch", "timm", "ray"):
         versions[f"{package}.version"] = next((found.version for found in metadata.distributions(name=package)), "none")
-    if (ROOT / ".git").exists():
+    if (ROOT / ".git").exists() and shutil.which("git"):
         commit = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True, check=False)
         versions["mlflow.source.git.commit"] = commit.stdout.strip()
     return versions
