@@ -17,8 +17,9 @@ from data_prep.parallel import core_count
 from data_prep.reader import Dataset
 from data_prep.storage import Location, locate
 from wsl_models import backbone, run
+from wsl_models.card import Card
 from wsl_models.group import Group, local_device
-from wsl_models.method import Bench, Card
+from wsl_models.method import Bench
 from wsl_models.training.learner import Quiet
 from wsl_models.trilite.config import TriLiteConfig
 from wsl_models.trilite.method import TriLiteMethod

@@ -9,5 +9,13 @@ class DamagedShard(UserError):
     """A shard's bytes differ from what the index records."""
 
 
+class Busy(UserError):
+    """Another command holds the lock."""
+
+
 class BadFile(UserError):
     """One image or annotation cannot be used. `pack` collects these, and reports them together."""
+
+
+class Stopped(KeyboardInterrupt):
+    """Raised by whoever is told of progress, to end the work. Training saves a checkpoint first."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from data_prep.errors import BadFile
@@ -67,6 +68,15 @@ def orientation_of(image: Image.Image) -> int:
     return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 
+def _is_plain_jpeg(image: Image.Image) -> bool:
+    return image.format == "JPEG" and image.mode in ("RGB", "L") and orientation_of(image) == 1
+
+
+def upright_size(data: bytes) -> Size:
+    with opened(data) as image:
+        return image.size if image.format == "TIFF" else turn_size(image.size, orientation_of(image))
+
+
 def inspect(data: bytes) -> ImageInfo:
     """Describe an image, having decoded all of it as cheaply as its format allows."""
     with opened(data) as image:
@@ -82,8 +92,24 @@ def decode(data: bytes, side: int | None = None) -> Image.Image:
     with opened(data) as image:
         if side:
             image.draft("RGB", (2 * side, 2 * side))
-        image.load()
-        return turn_image(_to_rgb(image), orientation_of(image))
+        return upright_rgb(image)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    image.load()
+    return turn_image(_to_rgb(image), orientation_of(image))
+
+
+def checked_pixels(data: bytes, side: int) -> NDArray[np.uint8]:
+    """`decode` as an array, for an image known to be whole. OpenCV is twice as quick, but overlooks damage."""
+    import cv2  # `pack` does without it.
+
+    with opened(data) as image:
+        if _is_plain_jpeg(image) and min(image.size) < 4 * side:
+            pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+            if pixels is not None:
+                return np.asarray(pixels, np.uint8)
+    return np.array(decode(data, side))
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -96,8 +122,16 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def shrink(data: bytes, size: Size) -> bytes:
+def plain_jpeg(data: bytes) -> bytes:
+    """The file itself if it is a JPEG that needs no turning, and otherwise one made from it."""
+    with opened(data) as image:
+        if _is_plain_jpeg(image):
+            return data
+    return shrink(data, upright_size(data))
+
+
+def shrink(data: bytes, size: Size, quality: int = 95) -> bytes:
     """An upright JPEG of the image at a smaller size."""
     buffer = io.BytesIO()
-    decode(data, max(size)).resize(size, Image.Resampling.LANCZOS).save(buffer, "JPEG", quality=95)
+    decode(data, max(size)).resize(size, Image.Resampling.LANCZOS).save(buffer, "JPEG", quality=quality)
     return buffer.getvalue()

@@ -33,11 +33,17 @@ def _host() -> str:
     return f"{socket.gethostname()} {psutil.Process(min(psutil.pids())).create_time():.0f}"
 
 
-def _acquire(lock: Versioned, holder: str) -> bool:
+def _is_alive(pid: int) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def _take_over(lock: Versioned, holder: str) -> bool:
     try:
         data, version = lock.read_version()
         other = json.loads(data)
-        if other["host"] != _host() or psutil.pid_exists(other["pid"]):
+        if other["holder"] != holder and (other["host"] != _host() or _is_alive(other["pid"])):
             deadline = time.monotonic() + STALE_SECONDS
             while time.monotonic() < deadline:
                 time.sleep(BEAT_SECONDS / 2)
@@ -49,20 +55,23 @@ def _acquire(lock: Versioned, holder: str) -> bool:
 
 
 @contextlib.contextmanager
-def hold(lock: Versioned, busy: UserError) -> Iterator[Callable[[], None]]:
+def hold(lock: Versioned, busy: UserError, glance: bool) -> Iterator[Callable[[], None]]:
     holder = uuid.uuid4().hex
-    if not _acquire(lock, holder):
+    if not (lock.swap(None, _claim(holder)) or (not glance and _take_over(lock, holder))):
         raise busy
     released, renewing = threading.Event(), threading.Lock()
 
     def renew() -> None:
         with renewing:
-            try:
-                data, version = lock.read_version()
-            except FileNotFoundError:
-                raise busy from None
-            if json.loads(data)["holder"] != holder or lock.swap(version, _claim(holder)) is None:
-                raise busy
+            while True:  # A write that was repeated after an outage fails its own condition.
+                try:
+                    data, version = lock.read_version()
+                except FileNotFoundError:
+                    raise busy from None
+                if json.loads(data)["holder"] != holder:
+                    raise busy
+                if lock.swap(version, _claim(holder)):
+                    return
 
     def beat() -> None:
         while not released.wait(BEAT_SECONDS):

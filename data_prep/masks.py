@@ -127,3 +127,16 @@ def decode_mask(data: bytes) -> Mask:
     mask = stored.astype(np.uint16)
     mask[stored == np.iinfo(stored.dtype).max] = IGNORE
     return mask
+
+
+PALETTE = [channel for value in range(256) for channel in voc_colour(value)]
+
+
+def palette_png(mask: Mask, classes: int) -> bytes:
+    """With VOC's palette, or as 16-bit grey where the classes outnumber it."""
+    if classes > 254:
+        return encode_mask(Image.fromarray(mask), classes)
+    image, buffer = Image.fromarray(mask.astype(np.uint8)), io.BytesIO()
+    image.putpalette(PALETTE)
+    image.save(buffer, "PNG")
+    return buffer.getvalue()

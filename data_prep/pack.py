@@ -11,10 +11,10 @@ from data_prep import index, manifest
 from data_prep.errors import UserError
 from data_prep.manifest import ClassEntry, Manifest, Role, SplitInfo, digest_of, read_versioned
 from data_prep.parallel import Mapper, thread_map
-from data_prep.plan import check_source, hash_images, plan_shards
+from data_prep.plan import check_source, hash_images, plan_shards, tags_alone
 from data_prep.progress import Progress, silent
 from data_prep.reader import Dataset
-from data_prep.records import printable
+from data_prep.records import as_unicode
 from data_prep.shards import RECEIPTS, PackedShard, ShardTask, pack_shard, recall_shard
 from data_prep.sources import read_source
 from data_prep.splits import assign_roles, make_splits
@@ -32,6 +32,10 @@ class PackOptions:
     select: float | None = None
     skip_damaged: bool = False
     replace: bool = False
+    tags: Location | None = None
+    """A table of tags that is not in the source's folder."""
+    to_label: bool = False
+    """Keep only files and tags, named by their paths, and all in one training split."""
 
 
 def pack(
@@ -44,8 +48,10 @@ def pack(
     """Pack the source. Files are added under new names, and one write of the manifest makes them the dataset."""
     options = options or PackOptions()
     _check_target(target)
-    tree = Tree(source, options.year)
+    tree = Tree(source, options.year, options.tags)
     layout, content = read_source(tree, options.layout)
+    if options.to_label:
+        content.samples = tags_alone(content.samples, tree)
     check_source(content, tree)
 
     (target / MARKER).write(b"")
@@ -67,7 +73,7 @@ def pack(
                 f"Mend them, or add --skip-damaged to leave them out.{lines}"
             )
 
-        classes = [ClassEntry(name=printable(name), id=printable(key)) for name, key in content.classes]
+        classes = [ClassEntry(name=as_unicode(name), id=as_unicode(key)) for name, key in content.classes]
         splits = _describe_splits(tasks, packed, assign_roles(content.samples))
         digest = digest_of([[item.model_dump() for item in classes], {k: v.model_dump() for k, v in splits.items()}])
         if old and old.digest != digest and not options.replace:
@@ -81,7 +87,7 @@ def pack(
             splits=splits,
             index=index.save(pa.concat_tables(result.rows for result in packed), target),
             skipped=skipped,
-            notes=[printable(note) for note in content.notes],
+            notes=[as_unicode(note) for note in content.notes],
         )
         check_lock()
         (target / manifest.FILE).write(new.model_dump_json(indent=1).encode())

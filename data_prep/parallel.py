@@ -60,4 +60,5 @@ def _follow_parent() -> None:
 
     gc.freeze()  # Collecting would touch, and so copy, every object inherited from the parent.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=watch, daemon=True).start()

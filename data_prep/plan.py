@@ -42,6 +42,17 @@ def check_source(source: Source, tree: Tree) -> None:
     source.samples = list(unique.values())
 
 
+def tags_alone(samples: Sequence[Sample], tree: Tree) -> list[Sample]:
+    """Each file once, to learn from, with all of its tags and no box or mask."""
+    merged: dict[str, Sample] = {}
+    for sample in samples:
+        if sample.tags is None:
+            raise UserError(f"{tree.root} has masks in place of tags. Give a table of tags with --tags.")
+        kept = merged.setdefault(sample.image, Sample(sample.image, sample.image, "train", (), fault=sample.fault))
+        kept.tags = tuple(sorted({*(kept.tags or ()), *sample.tags}))
+    return list(merged.values())
+
+
 def _hash_files(root: Location, samples: Sequence[Sample]) -> list[bytes]:
     def one(sample: Sample) -> bytes:
         try:

@@ -1,7 +1,6 @@
 """Reading a packed dataset, from a folder or from S3. Every record read is checked against the index."""
 
 import functools
-import hashlib
 import zlib
 from typing import NamedTuple
 
@@ -72,12 +71,10 @@ class Split:
         return len(self.rows)
 
     @functools.cached_property
-    def images_digest(self) -> str:
-        """Identifies the images and their order, whatever their annotations."""
-        sha256 = hashlib.sha256(repr(self.shard_sizes).encode())
-        for start in range(0, len(self), 65536):
-            sha256.update(b"".join(self.rows["image_hash"].slice(start, 65536).to_pylist()))
-        return sha256.hexdigest()[:32]
+    def image_hashes(self) -> bytes:
+        """Each image's 16 bytes in turn: they identify the images and their order, whatever their annotations."""
+        column = self.rows["image_hash"]
+        return b"".join(b"".join(column.slice(start, 65536).to_pylist()) for start in range(0, len(self), 65536))
 
     def name_at(self, row: int) -> str:
         return str(self.rows["name"][row].as_py())

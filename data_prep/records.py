@@ -49,7 +49,7 @@ def encode(sample: Sample, read: Read, classes: int, max_side: int | None) -> tu
             mask = mask.resize(size, Image.Resampling.NEAREST)
         files[MASK] = encode_mask(mask, classes)
 
-    name = printable(sample.name)
+    name = as_unicode(sample.name)
     facts = {"name": name, "tags": sorted(set(tags)), "width": size[0], "height": size[1], "boxes": boxes}
     orientation = info.orientation if size == info.size else 1
     files["json"] = json.dumps(facts | {"orientation": orientation, "source_size": info.size}).encode()
@@ -58,7 +58,7 @@ def encode(sample: Sample, read: Read, classes: int, max_side: int | None) -> tu
     return record, facts | {"key": key, "split": sample.split, "image_hash": stored_hash, "has_mask": MASK in files}
 
 
-def printable(name: str) -> str:
+def as_unicode(name: str) -> str:
     """A file name as valid Unicode, whatever bytes the file system gave."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 

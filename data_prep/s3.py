@@ -28,13 +28,32 @@ from data_prep.storage import Entry, Location
 STREAM_TRIES = 6
 BROKEN_STREAM = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError)
 CONDITION_FAILED = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
+OUTAGE_SECONDS = 180
+"""How long a request is repeated, once the server is known to exist. A wrong address fails at once."""
+
+
+class _Patience:
+    """Decides, after botocore's own few retries, whether to go on."""
+
+    def __init__(self) -> None:
+        self.answered = False
+
+    def __call__(self, response: Any, request_dict: dict[str, Any], **_: Any) -> float | None:
+        if response is not None and response[0].status_code < 500:
+            self.answered = True
+            return None
+        first_failure = request_dict["context"].setdefault("wslab_failed_at", time.monotonic())
+        return 1 if self.answered and time.monotonic() - first_failure < OUTAGE_SECONDS else None
 
 
 @functools.cache
 def _client(pid: int, settings: tuple[tuple[str, str], ...]) -> Any:
     """One client for each process and set of AWS variables: a client must not cross a fork."""
-    config = Config(retries={"mode": "standard", "max_attempts": 4}, connect_timeout=10, max_pool_connections=64)
-    return boto3.session.Session().client("s3", config=config)
+    config = Config(retries={"mode": "standard", "max_attempts": 3}, connect_timeout=10, max_pool_connections=64)
+    client = boto3.session.Session().client("s3", config=config)
+    client.patience = _Patience()
+    client.meta.events.register_last("needs-retry.s3", client.patience)
+    return client
 
 
 @dataclass(frozen=True)
@@ -78,9 +97,15 @@ class S3Location(Location):
                 raise FileNotFoundError(2, "No such object", str(self)) from None
             if code == "NoSuchBucket":
                 raise UserError(f"There is no bucket {self.bucket}. Create it, or check the address.") from None
-            raise UserError(f"S3 answered {code} for {self}. Check the AWS credentials and their rights.") from None
+            broken = error.response["ResponseMetadata"].get("HTTPStatusCode", 0) >= 500
+            mend = "that the server is up and has room" if broken else "the AWS credentials and their rights"
+            raise UserError(f"S3 answered {code} for {self}. Check {mend}.") from None
         except (exceptions.BotoCoreError, S3UploadFailedError) as error:
             raise UserError(f"Cannot use {self}: {error}. Check the AWS_* settings and the network.") from None
+
+    def expect_an_answer(self) -> None:
+        with self.client() as s3:
+            s3.patience.answered = True
 
     def size(self) -> int | None:
         if not self.key:
@@ -172,5 +197,5 @@ class S3Location(Location):
     def free_bytes(self) -> float:
         return math.inf
 
-    def lock(self) -> contextlib.AbstractContextManager[Callable[[], None]]:
-        return hold(self / ".lock", self.busy())
+    def lock(self, glance: bool = False) -> contextlib.AbstractContextManager[Callable[[], None]]:
+        return hold(self / ".lock", self.busy(), glance)

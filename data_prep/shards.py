@@ -55,7 +55,7 @@ def pack_shard(task: ShardTask) -> PackedShard:
                 try:
                     record, row = records.encode(sample, read, task.classes, task.max_side)
                 except BadFile as error:
-                    name, cause = records.printable(sample.image), records.printable(str(error))
+                    name, cause = records.as_unicode(sample.image), records.as_unicode(str(error))
                     skipped.append(Skipped(name=name, split=task.split, cause=cause))
                     continue
                 rows.append(row | {"offset": size, "size": len(record), "checksum": zlib.crc32(record)})

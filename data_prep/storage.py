@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import shutil
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -14,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from data_prep.errors import UserError
+from data_prep.errors import Busy, UserError
 
 MARKER = ".wslab"
 """A folder that holds this file is wslab's own output, and is never read as a source."""
@@ -74,11 +76,28 @@ class Location(ABC):
     def free_bytes(self) -> float: ...
 
     @abstractmethod
-    def lock(self) -> contextlib.AbstractContextManager[Callable[[], None]]:
-        """Hold this folder against other writers. Yields a check that raises if the hold was lost."""
+    def lock(self, glance: bool = False) -> contextlib.AbstractContextManager[Callable[[], None]]:
+        """Hold this folder against other writers, or raise Busy. Yields a check that raises if the hold was lost.
+
+        A `glance` does not stay to see whether the holder is still alive.
+        """
+
+    @contextlib.contextmanager
+    def lock_when_free(self) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            while True:
+                try:
+                    held.enter_context(self.lock())
+                    break
+                except Busy:
+                    time.sleep(0.1)
+            yield
 
     def exists(self) -> bool:
         return self.size() is not None
+
+    def expect_an_answer(self) -> None:  # noqa: B027
+        """Another process has reached this storage, so silence from it is an outage to wait out."""
 
     def download(self, sink: BinaryIO) -> None:
         sink.write(self.read())
@@ -87,8 +106,14 @@ class Location(ABC):
         with self.writing() as file:
             file.write(data)
 
-    def busy(self) -> UserError:
-        return UserError(f"Another wslab command is writing {self}. Wait for it to end, or use another name.")
+    def text(self) -> str:
+        try:
+            return self.read().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise UserError(f"{self} is not UTF-8. Save it as UTF-8 (in Excel: CSV UTF-8).") from None
+
+    def busy(self) -> Busy:
+        return Busy(f"Another wslab command is writing {self}. Wait for it to end, or use another name.")
 
 
 @dataclass(frozen=True)
@@ -131,12 +156,17 @@ class LocalLocation(Location):
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        self.path.mkdir(parents=True, exist_ok=True)
         path = self.path / f".{uuid.uuid4().hex}.partial"
         try:
+            self.path.mkdir(parents=True, exist_ok=True)
             yield path
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise UserError(f"The disk that holds {self} is full. Free some space, and repeat the command.") from None
         finally:
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                path.unlink()
 
     def walk(self, skip: Callable[[str], bool] | None = None) -> Iterator[Entry]:
         if self.path.is_dir():
@@ -152,7 +182,7 @@ class LocalLocation(Location):
         return shutil.disk_usage(next(path for path in (self.path, *self.path.parents) if path.exists())).free
 
     @contextlib.contextmanager
-    def lock(self) -> Iterator[Callable[[], None]]:
+    def lock(self, glance: bool = False) -> Iterator[Callable[[], None]]:
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
         try:

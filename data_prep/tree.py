@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator
 from data_prep.errors import BadFile, UserError
 from data_prep.images import is_image_name
 from data_prep.limits import MAX_ANNOTATION_BYTES
+from data_prep.output_folder import LEDGER, read_ledger
 from data_prep.storage import MARKER, Location
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", "$recycle.bin", "system volume information"}
 
 
 def _is_clutter(name: str) -> bool:
-    return (name.startswith((".", "~$")) and name != MARKER) or name.lower() in _CLUTTER
+    return (name.startswith((".", "~$")) and name not in (MARKER, LEDGER)) or name.lower() in _CLUTTER
 
 
 def fold(text: str) -> str:
@@ -43,7 +44,7 @@ def read_file(root: Location, path: str) -> bytes:
 class Tree:
     """Paths are relative to `root`. Only listed files are ever found, so an annotation cannot point outside it."""
 
-    def __init__(self, source: Location, year: str | None = None) -> None:
+    def __init__(self, source: Location, year: str | None = None, tags: Location | None = None) -> None:
         self.chosen = source.name if source.exists() else None
         """The annotation file, where the user named one in place of a folder."""
         self.root = source.parent if self.chosen else source
@@ -55,6 +56,15 @@ class Tree:
             raise UserError(f"{source} is a wslab dataset or workspace. Give the folder of the original images.")
         if ours:
             self.files = {path: value for path, value in self.files.items() if not path.startswith(ours)}
+        for ledger in [path for path in self.files if posixpath.basename(path) == LEDGER]:
+            for written in (LEDGER, *read_ledger(self.root / ledger)):
+                self.files.pop(ledger.removesuffix(LEDGER) + written, None)
+        self.tags = tags
+        """A table that lies elsewhere, and is read as if it were beside the images."""
+        if tags and self.files:
+            if (size := tags.size()) is None:
+                raise UserError(f"There is no file {tags}. Check the path.")
+            self.chosen, self.files[tags.name] = tags.name, (size, 0)
         if not self.files:
             raise UserError(f"There are no files at {source}. Check the path.")
 
@@ -109,15 +119,16 @@ class Tree:
 
     def read(self, path: str) -> bytes:
         """An annotation file's bytes."""
-        if self.files[path][0] > MAX_ANNOTATION_BYTES:
-            raise UserError(f"{self.root / path} is over the limit of {MAX_ANNOTATION_BYTES / 1e9:g} GB. Split it.")
-        return (self.root / path).read()
+        return self._annotation(path).read()
 
     def text(self, path: str) -> str:
-        try:
-            return self.read(path).decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise UserError(f"{self.root / path} is not UTF-8. Save it as UTF-8 (in Excel: CSV UTF-8).") from None
+        return self._annotation(path).text()
+
+    def _annotation(self, path: str) -> Location:
+        file = self.tags if self.tags and path == self.chosen else self.root / path
+        if self.files[path][0] > MAX_ANNOTATION_BYTES:
+            raise UserError(f"{file} is over the limit of {MAX_ANNOTATION_BYTES / 1e9:g} GB. Split it.")
+        return file
 
 
 def _bare(path: str) -> str:

@@ -1,16 +1,15 @@
 """How many workers to run, on what, with how many cores each."""
 
-import os
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from data_prep.errors import UserError
 
 CORES_A_WORKER = 4
 MAX_CPU_WORKERS_A_NODE = 4
 MAX_CORES_A_GPU = 16
-SCALABLE_GPUS = "WSLAB_CLUSTER_GPUS"
-"""Set on an autoscaling cluster, whose GPUs may not be there yet."""
+MAX_GPUS_LABEL = "wslab/max-gpus"
+"""On the head of an autoscaling cluster, whose GPUs may not be there yet."""
 
 
 class Placement(NamedTuple):
@@ -22,19 +21,74 @@ class Placement(NamedTuple):
         where = "a GPU" if self.device == "cuda" else f"{self.cores} core{'s' * (self.cores > 1)}"
         return f"{self.workers} workers with {where} each" if self.workers > 1 else f"1 worker with {where}"
 
+    @property
+    def bundle(self) -> dict[str, float]:
+        """One worker's Ray resources."""
+        return {"CPU": self.cores} | ({"GPU": 1} if self.device == "cuda" else {})
 
-def place(workers: int | None, device: str, nodes: Sequence[Mapping[str, float]], most: int) -> Placement:
-    """`nodes` has each node's Ray resources. `most` is how many workers the job can keep busy."""
-    sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
-    gpus = max(sum(count for _, count in sizes), int(os.environ.get(SCALABLE_GPUS) or 0))
-    if device == "cuda" or (device == "auto" and gpus):
-        if gpus < (workers or 1):
-            raise UserError(f"The job needs {workers or 1} GPUs, and Ray has {gpus}. Lower workers, or use device=cpu.")
-        cores = min((cpus // count for cpus, count in sizes if count), default=CORES_A_WORKER)
-        return Placement(workers or min(gpus, most), "cuda", min(cores, MAX_CORES_A_GPU))
 
-    cpus = [count for count, _ in sizes if count]
-    if sum(cpus) < (workers or 1):
-        raise UserError(f"The job needs {workers or 1} CPUs, and Ray has {sum(cpus)}. Lower workers.")
-    workers = workers or min(sum(min(max(count // CORES_A_WORKER, 1), MAX_CPU_WORKERS_A_NODE) for count in cpus), most)
-    return Placement(workers, "cpu", max(c for c in range(1, max(cpus) + 1) if sum(n // c for n in cpus) >= workers))
+class Capacity(NamedTuple):
+    nodes: list[tuple[int, int]]
+    """Each live node's CPUs and GPUs."""
+    max_gpus: int = 0
+
+    @classmethod
+    def of(cls, nodes: Iterable[tuple[Mapping[str, float], Mapping[str, Any]]]) -> "Capacity":
+        """From each node's Ray resources and labels."""
+        sizes, most = [], 0
+        for resources, labels in nodes:
+            sizes.append((int(resources.get("CPU", 0)), int(resources.get("GPU", 0))))
+            most = max(most, int(labels.get(MAX_GPUS_LABEL, 0)))
+        return cls(sizes, most)
+
+    @classmethod
+    def of_ray(cls) -> "Capacity":
+        import ray
+
+        return cls.of((node["Resources"], node["Labels"]) for node in ray.nodes() if node["Alive"])
+
+    @property
+    def gpus(self) -> int:
+        return max(sum(count for _, count in self.nodes), self.max_gpus)
+
+    def device(self, asked: str) -> str:
+        return "cuda" if asked == "cuda" or (asked == "auto" and self.gpus) else "cpu"
+
+    def slots(self, device: str) -> int:
+        """The most workers that can run at once."""
+        return self.gpus if self.device(device) == "cuda" else sum(count for count, _ in self.nodes)
+
+
+class Request(NamedTuple):
+    workers: int | None
+    device: str
+    most: int
+    """How many workers the job can keep busy."""
+
+    def place(self, capacity: Capacity) -> Placement:
+        workers, device, slots = self.workers, capacity.device(self.device), capacity.slots(self.device)
+        if slots < (workers or 1) and device == "cuda":
+            raise UserError(
+                f"The job needs {workers or 1} GPUs, and Ray can have {slots}. Lower workers, use device=cpu, "
+                f"or give an autoscaling cluster's head the label {MAX_GPUS_LABEL}."
+            )
+        if slots < (workers or 1):
+            raise UserError(f"The job needs {workers or 1} CPUs, and Ray has {slots}. Lower workers.")
+        if device == "cuda":
+            cores = min((cpus // count for cpus, count in capacity.nodes if count), default=CORES_A_WORKER)
+            return Placement(workers or min(slots, self.most), "cuda", min(cores, MAX_CORES_A_GPU))
+
+        cpus = [count for count, _ in capacity.nodes if count]
+        usual = sum(min(max(count // CORES_A_WORKER, 1), MAX_CPU_WORKERS_A_NODE) for count in cpus)
+        workers = workers or min(usual, self.most)
+        return Placement(
+            workers, "cpu", max(c for c in range(1, max(cpus) + 1) if sum(n // c for n in cpus) >= workers)
+        )
+
+    def refit(self, placement: Placement, capacity: Capacity) -> Placement:
+        """The placement if the cluster could still hold it, and otherwise the most that it can hold."""
+        slots, on_gpu = capacity.slots(placement.device), placement.device == "cuda"
+        room = slots if on_gpu else sum(cpus // placement.cores for cpus, _ in capacity.nodes)
+        if room >= placement.workers or not slots:
+            return placement
+        return Request(min(placement.workers, slots), placement.device, self.most).place(capacity)

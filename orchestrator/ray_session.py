@@ -4,12 +4,14 @@ import contextlib
 import logging
 import os
 import secrets
+import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from data_prep.errors import UserError
 from data_prep.parallel import Mapper, core_count, run_ahead
-from orchestrator.cluster import LOOPBACK, cluster_address, daemon_environment, loopback_only, running_head
+from orchestrator.cluster import LOOPBACK, cluster_address, daemon_environment, loopback_only
 
 OBJECT_STORE_BYTES = 200_000_000
 """Data goes through the workspace, and not through Ray's object store."""
@@ -29,20 +31,33 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def require_listening(address: str, setting: str) -> None:
+    """Ray would go on trying for minutes."""
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    try:
+        if parts.port:
+            socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+    except (OSError, ValueError):
+        raise UserError(f"No Ray cluster answers at {address}. Start it, or correct or unset {setting}.") from None
+
+
+def prepare_for(address: str | None) -> None:
+    """Before Ray is imported. With a cluster on loopback, it must not look for this machine's network address."""
+    if address is None or address.removeprefix("http://").startswith((f"{LOOPBACK}:", "localhost:")):
+        os.environ.update(loopback_only())
+
+
 @contextlib.contextmanager
 def connected(min_cpus: int = 1) -> Iterator[None]:
     """Ray must first be imported in here, since it reads its network settings then."""
-    address, head = cluster_address(), running_head()
+    address = cluster_address()
     if address and "://" in address:
-        raise UserError(
-            "RAY_ADDRESS must be the head's HOST:PORT. To run from outside a cluster, use `ray job submit`."
-        )
-    if address is None or (head and head.address == address):
-        os.environ.update(loopback_only())
+        raise UserError("RAY_ADDRESS must be the head's HOST:PORT. To run from outside a cluster, use `wslab submit`.")
+    prepare_for(address)
     if address is None:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
-    os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "900")
+    os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "30")  # `workers` then goes back to the queue.
     import ray
 
     if ray.is_initialized():
@@ -50,6 +65,7 @@ def connected(min_cpus: int = 1) -> Iterator[None]:
         return
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address:
+        require_listening(address, "RAY_ADDRESS")
         try:
             ray.init(address, **options)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
@@ -75,15 +91,24 @@ def connected(min_cpus: int = 1) -> Iterator[None]:
         ray.shutdown()
 
 
-def task_mapper(this_node_only: bool) -> Mapper:
-    """`map` as Ray tasks. Work on this machine's disk has to stay on this machine."""
+def on_this_node() -> Any:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+
+
+def task_mapper(this_node_only: bool, on_gpu: bool = False) -> Mapper:
+    """`map` as Ray tasks. Work on this machine's disk has to stay on this machine."""
+    import ray
+
     here = ray.get_runtime_context().get_node_id()
-    strategy = NodeAffinitySchedulingStrategy(here, soft=False) if this_node_only else "SPREAD"
+    strategy = on_this_node() if this_node_only else "SPREAD"
     cpus = [node["Resources"].get("CPU", 0) for node in ray.nodes() if node["NodeID"] == here or not this_node_only]
-    call = ray.remote(_call).options(scheduling_strategy=strategy, num_cpus=min(1, max(cpus)))
+    # With no limit on calls, a process keeps its model from one task to the next, on a GPU too.
+    call = ray.remote(max_calls=0)(_call).options(
+        scheduling_strategy=strategy, num_cpus=min(1, max(cpus)), num_gpus=int(on_gpu)
+    )
 
     def fetch(reference: Any) -> Any:
         try:

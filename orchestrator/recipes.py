@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from data_prep.errors import UserError
@@ -18,6 +18,8 @@ class Recipe:
     config: RunConfig
     paper_classes: int | None = None
     """The number of classes that the paper's alpha was chosen for."""
+    reported: Mapping[str, float] = field(default_factory=dict)
+    """The paper's figures, on the whole benchmark."""
 
     def configure(self, settings: Mapping[str, Any], classes: int) -> tuple[RunConfig, list[str]]:
         config = self.config.changed(settings)
@@ -31,7 +33,9 @@ class Recipe:
         return config.changed({"alpha": alpha}), [note]
 
 
-_PAPER = TriLiteConfig(features="live", start="random", use_select=True, test_size=448)
+_PAPER = TriLiteConfig(
+    features="live", start="random", use_select=True, test_size=448, classifier_rate_factor=10, threshold=0.5
+)
 
 RECIPES = {
     "trilite": Recipe("Boxes for any tagged dataset, from tags alone, trained from cached features", TriLiteConfig()),
@@ -39,6 +43,7 @@ RECIPES = {
         "TriLite on CUB-200-2011. Reported: Top-1 / Top-5 / GT-known Loc of 87.3 / 96.7 / 98.5",
         _PAPER.changed({"epochs": 30, "batch_size": 128, "learning_rate": 5e-5, "alpha": 100}),
         paper_classes=200,
+        reported={"top1_loc_max": 87.3, "top5_loc_max": 96.7, "gt_loc_max": 98.5},
     ),
     "trilite_imagenet": Recipe(
         "TriLite on ImageNet-1K. Reported: Top-1 / Top-5 / GT-known Loc of 65.5 / 75.6 / 77.9",
@@ -47,6 +52,7 @@ RECIPES = {
             | {"map_dropout": 0.25, "class_dropout": 0.25, "contours": "all", "classifier": "pretrained"}
         ),
         paper_classes=1000,
+        reported={"top1_loc_max": 65.5, "top5_loc_max": 75.6, "gt_loc_max": 77.9},
     ),
     "trilite_openimages": Recipe(
         "TriLite on the OpenImages WSOL benchmark. Reported: PxAP of 73.3",
@@ -55,10 +61,13 @@ RECIPES = {
             | {"map_dropout": 0, "resize": 480, "crop": 448}
         ),
         paper_classes=100,
+        reported={"pxap": 73.3},
     ),
     "segment": Recipe("Masks for any tagged dataset, from tags alone, trained from cached features", SegmentConfig()),
     "ltg_voc": Recipe(
-        "LTG, CSM and FFCAM on VOC 2012. Reported: mIoU of 78.5, where 71 to 74 is likelier", LtgConfig()
+        "LTG, CSM and FFCAM on VOC 2012. Reported: mIoU of 78.5, where 71 to 74 is likelier",
+        LtgConfig(),
+        reported={"cam_miou": 73.3, "miou": 78.5},
     ),
     "ltg_coco": Recipe(
         "LTG, CSM and FFCAM on COCO 2014. Reported: mIoU of 50.9, where ToCo has 41.3",
@@ -66,6 +75,7 @@ RECIPES = {
             {"steps": 80_000, "batch_size": 8, "high_threshold": 0.65, "cam_threshold": 0.45}
             | {"segmentation_start": 8000, "auxiliary_labels_until": 12_000, "contrast_start": 12_000}
         ),
+        reported={"miou": 50.9},
     ),
 }
 

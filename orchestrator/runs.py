@@ -8,11 +8,16 @@ from typing import Any
 from data_prep.errors import UserError
 from data_prep.manifest import read_versioned
 from data_prep.storage import Location
-from wsl_models.method import Card
-from wsl_models.run import RunFiles, card_facts, read_card
+from wsl_models.card import Card
+from wsl_models.run import RunFiles, read_card
 
 FORMAT_VERSION = 1
 FILE = "run.json"
+
+
+def require_same(what: str, before: dict[str, Any], now: dict[str, Any]) -> None:
+    if differing := [f"{k}={before.get(k)} (not {now.get(k)})" for k in before | now if before.get(k) != now.get(k)]:
+        raise UserError(f"{what} was made with {', '.join(differing)}. Repeat those, or choose another --name.")
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,13 @@ class Run:
         return cls(folder, facts["id"], facts["recipe"], facts["dataset"], read_card(facts))
 
     @classmethod
+    def trained(cls, folder: Location) -> "Run":
+        run = cls.load(folder)
+        if not run.files.model.exists():
+            raise UserError(f"The run {folder.name!r} has not finished training. Repeat its command to resume it.")
+        return run
+
+    @classmethod
     def wanted(cls, folder: Location, recipe: str, dataset: str, card: Card) -> "Run":
         """The run of this name if it is the same run, or a new one. Nothing is written."""
         if not (folder / FILE).exists():
@@ -44,15 +56,14 @@ class Run:
         if old.card.dataset_digest != card.dataset_digest:
             raise UserError(f"The run {folder.name!r} was made with another dataset. Choose another --name.")
         before, now = old.card.config.identity(), card.config.identity()
-        if differing := [f"{key}={before.get(key)} (not {now[key]})" for key in now if before.get(key) != now[key]]:
-            raise UserError(f"The run {folder.name!r} was made with {', '.join(differing)}. Choose another --name.")
+        require_same(f"The run {folder.name!r}", before, now)
         return cls(
             folder, old.id, old.recipe, dataset, Card(card.config, card.classes, old.card.backbone, card.dataset_digest)
         )
 
     def save(self) -> None:
         facts = {"format_version": FORMAT_VERSION, "id": self.id, "recipe": self.recipe, "dataset": self.dataset}
-        (self.folder / FILE).write(json.dumps(facts | card_facts(self.card), indent=1).encode())
+        (self.folder / FILE).write(json.dumps(facts | self.card.facts(), indent=1).encode())
 
     def scores(self) -> dict[str, Any]:
         return dict(json.loads(self.files.scores.read())) if self.files.scores.exists() else {}

@@ -8,18 +8,21 @@ import sys
 import time
 import webbrowser
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 from filelock import FileLock
 
 from data_prep.errors import UserError
-from data_prep.storage import MARKER
+from data_prep.storage import locate
 from orchestrator.cluster import LOOPBACK, end_tree, is_listening
-from orchestrator.workspace import Workspace
+from orchestrator.workspace import Workspace, mark
 
 EXPERIMENT = "wslab"
 VARIABLE = "MLFLOW_TRACKING_URI"
+UI_PORT = 5001
+OUTAGE_SECONDS = 180
+Value = TypeVar("Value")
 
 
 def tracking_uri(workspace: Workspace) -> str:
@@ -30,17 +33,48 @@ def without_secrets(text: str) -> str:
     return re.sub(r"\?\S+", "", re.sub(r"://\S*@", "://", text))
 
 
+def link(workspace: Workspace, experiment: str, run: str) -> str:
+    """A run's page: on the server, or where `wslab ui` serves it."""
+    uri = tracking_uri(workspace)
+    server = without_secrets(uri).rstrip("/") if uri.startswith("http") else f"http://{LOOPBACK}:{UI_PORT}"
+    return f"{server}/#/experiments/{experiment}/runs/{run}"
+
+
+def patiently(call: Callable[[], Value], note: Callable[[str], None], seconds: float = OUTAGE_SECONDS) -> Value:
+    """Repeat a call that can safely be repeated, while the server is away."""
+    from mlflow.exceptions import MlflowException
+
+    deadline, noted = time.monotonic() + seconds, False
+    while True:
+        try:
+            return call()
+        except (MlflowException, OSError) as error:
+            cause = without_secrets(str(error))
+            if re.search("disk is full|No space left", cause):
+                raise UserError(
+                    "The disk that holds MLflow's store is full. Free some space, and repeat the command."
+                ) from None
+            if re.search("UNAUTHENTICATED|PERMISSION_DENIED|error code 40[13]", cause) or time.monotonic() > deadline:
+                raise UserError(
+                    f"MLflow did not take the run ({cause.splitlines()[0][:200]}). Nothing is lost: "
+                    "check the server and its credentials, and repeat the command."
+                ) from None
+            if not noted:
+                note("MLflow does not answer. Trying again.")
+            noted = True
+            time.sleep(1)
+
+
 def open_store(workspace: Workspace) -> tuple[Any, str]:
     """A client and the experiment's id. Two processes that create a SQLite store at once ruin it, hence the lock."""
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     import mlflow
 
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     folder, uri = workspace.tracking, tracking_uri(workspace)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / MARKER).touch()
-    (folder / ".gitignore").write_text("*\n")
+    mark(locate(folder))
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
     try:
         with FileLock(folder / "store.lock"):
@@ -53,9 +87,10 @@ def open_store(workspace: Workspace) -> tuple[Any, str]:
                 client.restore_experiment(experiment.experiment_id)
             return client, experiment.experiment_id
     except mlflow.exceptions.MlflowException as error:
-        raise UserError(
-            f"Cannot use MLflow at {without_secrets(uri)} ({error.error_code}). Check {VARIABLE}, or unset it."
-        ) from None
+        refused = error.get_http_status_code() in (401, 403) or re.search("error code 40[13]", str(error))
+        cause = "it refused the credentials" if refused else error.error_code
+        mend = "MLFLOW_TRACKING_USERNAME and _PASSWORD, or _TOKEN" if refused else f"the server and {VARIABLE}"
+        raise UserError(f"Cannot use MLflow at {without_secrets(uri)}: {cause}. Check {mend}.") from None
 
 
 def serve_ui(workspace: Workspace, port: int, browser: bool, announce: Callable[[str], None]) -> None:

@@ -1,5 +1,6 @@
 """Which code is running."""
 
+import functools
 import hashlib
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGES = ("data_prep", "wsl_models", "orchestrator")
 
 
+@functools.cache
 def code_version() -> dict[str, str]:
     """The source's hash tells edited code apart, in a checkout, a wheel or a job's upload alike."""
     sha256 = hashlib.sha256()

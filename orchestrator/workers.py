@@ -1,138 +1,131 @@
-"""Running one function on Ray Train's DDP workers, with their reports brought back to this process."""
+"""Running work on Ray Train's DDP workers: waiting for room, bringing reports back, and outliving lost workers."""
 
-import contextlib
 import logging
-import sys
+import math
+import tempfile
 import threading
 import time
-import uuid
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from concurrent.futures import Future, wait
 from typing import Any
-from urllib.parse import urlencode
 
-from data_prep.errors import UserError
-from data_prep.reader import Dataset
-from data_prep.storage import LocalLocation, Location
-from orchestrator.placement import Placement, place
+from data_prep.errors import Stopped, UserError
+from orchestrator.mailbox import Mailbox, Relay
+from orchestrator.placement import Capacity, Placement, Request
+from orchestrator.stopping import GRACE_SECONDS
+from orchestrator.work import Work
 from wsl_models.group import Group
-from wsl_models.method import Bench
 from wsl_models.training.learner import Quiet, Reporter
 
-PROGRESS_SECONDS = 0.25
-
-
-@dataclass(frozen=True)
-class Work:
-    function: Callable[[Bench], Any]
-    dataset: Location
-    features: Location
-
-
-def choose_placement(workers: int | None, device: str, most: int) -> Placement:
-    import ray
-
-    return place(workers, device, [node["Resources"] for node in ray.nodes() if node["Alive"]], most)
-
-
-class _Relay:
-    """The first worker's reporter."""
-
-    def __init__(self, queue: Any) -> None:
-        self.queue, self.stage, self.sent = queue, "", 0.0
-
-    def progress(self, stage: str, done: int, total: int) -> None:
-        if stage != self.stage or done in (0, total) or time.monotonic() - self.sent > PROGRESS_SECONDS:
-            self.queue.put(("progress", stage, done, total))
-            self.stage, self.sent = stage, time.monotonic()
-
-    def metrics(self, step: int, values: Mapping[str, float]) -> None:
-        self.queue.put(("metrics", step, dict(values)))
-
-    def note(self, text: str) -> None:
-        self.queue.put(("note", text))
+MAX_FAILURES = 4
+"""In a row, with no progress between them."""
+POLL_SECONDS = 0.1
 
 
 def _worker(arguments: dict[str, Any]) -> None:
-    import cv2
     import ray.train.torch
-    import torch
 
-    work, queue = arguments["work"], arguments["queue"]
-    torch.set_num_threads(max(1, arguments["cores"]))
-    cv2.setNumThreads(0)
+    work, mailbox, cores = arguments["work"], arguments["mailbox"], arguments["cores"]
     group = Group.current(ray.train.torch.get_device())
     try:
-        reporter = _Relay(queue) if group.rank == 0 else Quiet()
-        result = work.function(Bench(Dataset(work.dataset), work.features, group, reporter))
-    except (UserError, OSError) as error:  # The other workers will only see a lost connection.
-        queue.put(("error", error))
-        raise
+        mailbox.put("", "started")
+        result = work(group, cores, Relay(mailbox, "") if group.rank == 0 else Quiet())
+    except (UserError, OSError, Stopped) as error:  # The other workers will only see a lost connection.
+        mailbox.put("", "error", error)
+        raise RuntimeError(type(error).__name__) from None
     if group.rank == 0:
-        queue.put(("result", result))
+        mailbox.put("", "result", result)
 
 
-def _storage_path(folder: Location) -> str:
-    if isinstance(folder, LocalLocation):
-        return str(folder)
-    with folder.client() as s3:  # type: ignore[attr-defined]
-        endpoint, region = s3.meta.endpoint_url, s3.meta.region_name
-    if ".amazonaws.com" in endpoint:
-        return str(folder)
-    return f"{folder}?{urlencode({'endpoint_override': endpoint, 'region': region or 'us-east-1'})}"
+def waiting_note(wanted: object) -> str:
+    import ray
+
+    free = ray.available_resources()
+    return f"Waiting for {wanted}. Free now: {free.get('CPU', 0):g} CPUs and {free.get('GPU', 0):g} GPUs."
 
 
-def run_on_workers(work: Work, placement: Placement, scratch: Location, reporter: Reporter) -> Any:
-    """Returns the first worker's result. Ray keeps its own small files under `scratch` meanwhile."""
-    from ray.train import RunConfig, ScalingConfig, TrainingFailedError
+def _wait_for_room(request: Request, placement: Placement, reporter: Reporter) -> Placement:
+    """Queue in Ray's scheduler for all the workers at once, holding nothing meanwhile. An autoscaler sees the demand."""
+    from ray.util.placement_group import placement_group, remove_placement_group
+
+    noted = False
+    while True:
+        place_in_queue = placement_group([placement.bundle] * placement.workers)
+        try:
+            while (fitting := request.refit(placement, Capacity.of_ray())) == placement:
+                if place_in_queue.wait(2):
+                    return placement
+                if not noted:
+                    reporter.note(waiting_note(placement))
+                noted = True
+        finally:
+            remove_placement_group(place_in_queue)
+        reporter.note(f"The cluster has shrunk. Going on with {fitting}.")
+        placement = fitting
+
+
+def _start(work: Work, placement: Placement, mailbox: Mailbox, scratch: str) -> Future[Any]:
+    """On a thread of its own, where Ray Train leaves signals alone."""
+    from ray.train import FailureConfig, RunConfig, ScalingConfig
     from ray.train.torch import TorchTrainer
-    from ray.util.queue import Queue
 
     from orchestrator.rendezvous import torch_config
 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    queue, name, on_gpu = (
-        Queue(actor_options={"num_cpus": 0}),
-        f"ray-{uuid.uuid4().hex[:8]}",
-        placement.device == "cuda",
-    )
-    outcome: dict[str, Any] = {}
-
-    def pump() -> None:
-        while (event := queue.get()) is not None:
-            kind, *values = event
-            if kind in ("error", "result"):
-                outcome.setdefault(kind, values[0])
-            else:
-                getattr(reporter, kind)(*values)
-
+    on_gpu, ended = placement.device == "cuda", Future[Any]()
     trainer = TorchTrainer(
         _worker,
-        train_loop_config={"work": work, "queue": queue, "cores": placement.cores},
+        train_loop_config={"work": work, "mailbox": mailbox, "cores": placement.cores},
         torch_config=torch_config(on_gpu),
-        scaling_config=ScalingConfig(
-            num_workers=placement.workers,
-            use_gpu=on_gpu,
-            resources_per_worker={"CPU": placement.cores} | ({"GPU": 1} if on_gpu else {}),
-        ),
-        run_config=RunConfig(name=name, storage_path=_storage_path(scratch)),
+        scaling_config=ScalingConfig(placement.workers, use_gpu=on_gpu, resources_per_worker=placement.bundle),
+        run_config=RunConfig(storage_path=scratch, failure_config=FailureConfig(controller_failure_limit=0)),
     )
-    thread = threading.Thread(target=pump, daemon=True)
-    thread.start()
-    failure = None
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            trainer.fit()
-    except SystemExit:  # Ray Train turns Ctrl-C into an exit with status 0.
-        raise KeyboardInterrupt from None
-    except TrainingFailedError as error:
-        failure = error
-    finally:
-        queue.put(None)
-        thread.join()
-        queue.shutdown(force=True)
-        with contextlib.suppress(UserError, OSError):
-            (scratch / name).delete()
-    if cause := outcome.get("error", failure):
-        raise cause
-    return outcome["result"]
+
+    def fit() -> None:
+        try:
+            ended.set_result(trainer.fit())
+        except BaseException as error:
+            ended.set_exception(error)
+
+    threading.Thread(target=fit, daemon=True).start()
+    return ended
+
+
+def _attempt(work: Work, placement: Placement, reporter: Reporter) -> dict[str, Any]:
+    """The last event of each kind, and Ray's own `failure`."""
+    mailbox, deadline, over = Mailbox(), math.inf, False
+    outcome: dict[str, Any] = {}
+    with tempfile.TemporaryDirectory(prefix="wslab-", ignore_cleanup_errors=True) as scratch:
+        ended = _start(work, placement, mailbox, scratch)
+        while not over and time.monotonic() < deadline:
+            over = bool(wait([ended], POLL_SECONDS).done)
+            for _, kind, values in mailbox.take():
+                if kind != "error" or kind not in outcome:
+                    outcome[kind] = values
+                try:
+                    if kind in ("metrics", "note") or (kind == "progress" and deadline == math.inf):
+                        getattr(reporter, kind)(*values)
+                except (Stopped, UserError) as error:
+                    outcome["error"], deadline = (error,), time.monotonic() + GRACE_SECONDS
+                    mailbox.stop()
+    return outcome | {"failure": ended.exception() if over else None}
+
+
+def run_on_workers(work: Work, request: Request, placement: Placement, reporter: Reporter) -> Any:
+    """Returns the first worker's result. The work is started again after a failure, so it must resume by itself."""
+    failures, reached = 0, dict[str, int]()
+    while True:
+        placement = _wait_for_room(request, placement, reporter)
+        outcome = _attempt(work, placement, reporter)
+        if "result" in outcome:
+            return outcome["result"][0]
+        if "error" in outcome:
+            raise outcome["error"][0]
+        failure = outcome["failure"]
+        if "started" not in outcome and "timed out" in str(failure):  # Another job took the room first.
+            continue
+        stage, done, _ = outcome.get("progress", ("", 0, 0))
+        failures = 1 if done > reached.get(stage, -1) else failures + 1
+        reached[stage] = max(done, reached.get(stage, 0))
+        if failures == MAX_FAILURES:
+            raise failure
+        reporter.note("A worker failed, or its node was lost. Starting again from the last checkpoint.")

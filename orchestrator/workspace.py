@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_prep.errors import UserError
+from data_prep.manifest import digest_of
 from data_prep.storage import MARKER, LocalLocation, Location, locate
 
 DEFAULT = "wslab-workspace"
@@ -14,6 +15,20 @@ VARIABLE = "WSLAB_WORKSPACE"
 
 def _is_name(text: str) -> bool:
     return bool(re.fullmatch(r"\w[\w .,=+-]{0,127}", text))
+
+
+def as_name(text: str) -> str:
+    """The text if it can be a name, and otherwise the nearest that can, with a hash."""
+    if _is_name(text) and len(text.encode(errors="replace")) < 200:
+        return text
+    return re.sub(r"[^\w.,=+-]+", "_", text, flags=re.ASCII)[:100].lstrip("_.,=+-") + f"_{digest_of(text)[:8]}"
+
+
+def mark(folder: Location) -> None:
+    """Mark what we write, so that neither `pack`, git nor a Ray job's upload takes it in."""
+    if not (folder / MARKER).exists():
+        (folder / ".gitignore").write(b"*\n")
+        (folder / MARKER).write(b"")
 
 
 @dataclass(frozen=True)
@@ -25,11 +40,8 @@ class Workspace:
         return cls(locate(address or os.environ.get(VARIABLE) or DEFAULT))
 
     def create(self) -> None:
-        """Mark what we write, so that neither `pack`, git nor a Ray job's upload takes it in."""
-        for name in ("datasets", "features", "runs"):
-            if not (self.root / name / MARKER).exists():
-                (self.root / name / MARKER).write(b"")
-                (self.root / name / ".gitignore").write(b"*\n")
+        for name in ("datasets", "features", "runs", "sweeps"):
+            mark(self.root / name)
 
     def dataset(self, reference: str) -> Location:
         """A bare name is in the workspace, unless only the current folder has a dataset of that name."""
@@ -44,9 +56,15 @@ class Workspace:
         return dataset.name if dataset.parent == self.root / "datasets" else str(dataset)
 
     def run(self, name: str) -> Location:
+        return self._named("run", name)
+
+    def sweep(self, name: str) -> Location:
+        return self._named("sweep", name)
+
+    def _named(self, kind: str, name: str) -> Location:
         if not _is_name(name):
-            raise UserError(f"{name!r} cannot name a run. Use up to 128 letters, digits, spaces and `_.,=+-`.")
-        return self.root / "runs" / name
+            raise UserError(f"{name!r} cannot name a {kind}. Use up to 128 letters, digits, spaces and `_.,=+-`.")
+        return self.root / f"{kind}s" / name
 
     @property
     def features(self) -> Location:

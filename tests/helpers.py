@@ -15,8 +15,9 @@ from data_prep.reader import Dataset
 from data_prep.storage import locate
 from orchestrator.recipes import find_recipe
 from wsl_models import backbone, run
+from wsl_models.card import Card
 from wsl_models.group import Group
-from wsl_models.method import Bench, Card
+from wsl_models.method import Bench
 from wsl_models.registry import METHODS
 from wsl_models.training.batches import Batches
 from wsl_models.training.learner import Quiet

@@ -1,5 +1,6 @@
 """Pretrained vision transformers, defined by timm. B batch, H and W pixels, N patches, D width."""
 
+import functools
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from data_prep.errors import UserError
 from data_prep.manifest import Frozen
+from wsl_models import kernels
 from wsl_models.attention import class_attention
 
 ALIASES = {
@@ -126,41 +128,52 @@ def uses_bf16(precision: str, device_type: str) -> bool:
 
 def normalised(images_BHW3: Tensor, info: BackboneInfo) -> Tensor:
     """8-bit images as the backbone's input."""
-    mean, std = (255 * torch.tensor(values, device=images_BHW3.device) for values in (info.mean, info.std))
-    return ((images_BHW3 - mean) / std).permute(0, 3, 1, 2)
+    each = zip(images_BHW3.unbind(3), info.mean, info.std, strict=True)  # Plain numbers need no copy to a GPU.
+    channels = [(channel.float() - 255 * mean) / (255 * std) for channel, mean, std in each]
+    return torch.stack(channels, dim=3).permute(0, 3, 1, 2)
+
+
+class Encoder(nn.Module):
+    """8-bit images to tokens: the class token, then the patches.
+
+    A last channel has the class token's attention to each patch in the last block, where 1 is even.
+    """
+
+    def __init__(self, info: BackboneInfo) -> None:
+        super().__init__()
+        self.vit, self.info = load(info).requires_grad_(False), info
+        self.eval()
+
+    def forward(self, images_BHW3: Tensor) -> Tensor:
+        """Tokens are fp16, as the cache stores them, so that live and cached features are the same."""
+        prefix, largest = self.vit.num_prefix_tokens, torch.finfo(torch.float16).max
+        with class_attention(self.vit.blocks[-1:], prefix) as rows:
+            tokens = self.vit.forward_features(normalised(images_BHW3, self.info)).float()
+        tokens = torch.cat([tokens[:, :1], tokens[:, prefix:]], dim=1)
+        attention_BN = nn.functional.pad(rows[0].mean(dim=1) * rows[0].shape[-1], (1, 0))
+        return torch.cat([tokens, attention_BN[..., None]], dim=2).clamp(-largest, largest).half()
 
 
 class FrozenBackbone:
-    """8-bit images to tokens: the class token, then the patches. The weights load at the first call.
+    """An Encoder, run as fast as the device allows. The weights load at the first call."""
 
-    `with_attention` adds a channel: the class token's attention to each patch in the last block, where 1 is even.
-    """
+    def __init__(self, info: BackboneInfo, device: torch.device, bf16: bool) -> None:
+        self.info, self.device, self.bf16 = info, device, bf16
 
-    def __init__(self, info: BackboneInfo, device: torch.device, bf16: bool, with_attention: bool = False) -> None:
-        self.info, self.device, self.bf16, self.with_attention = info, device, bf16, with_attention
-        self.width = info.width + with_attention
-        self._model: Any = None
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        encoder = Encoder(self.info).to(self.device)
+        if self.device.type == "cpu" and kernels.onednn_is_faster(self.bf16):
+            kernels.pack_linear_layers(encoder.vit.blocks, self.bf16)
+        kernels.compile_blocks(encoder.vit.blocks[:-1], self.device)  # Compiled code would miss the last one's hook.
+        return encoder
 
     def images_a_call(self, side: int) -> int:
         return max(1, TOKENS_A_CALL[self.device.type] // self.info.tokens(side))
 
     @torch.no_grad()
     def __call__(self, images_BHW3: Tensor) -> Tensor:
-        """Tokens are fp16, as the cache stores them, so that live and cached features are the same."""
-        if self._model is None:
-            self._model = load(self.info).to(self.device).eval()
+        encoder = self._encoder
         parts = images_BHW3.to(self.device, non_blocking=True).split(self.images_a_call(images_BHW3.shape[1]))
-        return torch.cat([self._tokens(part) for part in parts])
-
-    def _tokens(self, images_BHW3: Tensor) -> Tensor:
-        prefix, largest = self._model.num_prefix_tokens, torch.finfo(torch.float16).max
-        with (
-            torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16),
-            class_attention(self._model.blocks[-1:] if self.with_attention else [], prefix) as rows,
-        ):
-            tokens = self._model.forward_features(normalised(images_BHW3, self.info)).float()
-        tokens = torch.cat([tokens[:, :1], tokens[:, prefix:]], dim=1)
-        if rows:
-            attention_BN = nn.functional.pad(rows[0].mean(dim=1) * rows[0].shape[-1], (1, 0))
-            tokens = torch.cat([tokens, attention_BN[..., None]], dim=2)
-        return tokens.clamp(-largest, largest).half()
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+            return torch.cat([encoder(part) for part in parts])

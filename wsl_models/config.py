@@ -20,6 +20,13 @@ Scales = Annotated[
 ]
 
 
+def as_typed(value: object) -> str:
+    """A setting's value as a user would type it."""
+    if isinstance(value, tuple | list):
+        return "+".join(map(as_typed, value))
+    return value if isinstance(value, str) else f"{value:.12g}" if isinstance(value, float) else str(value).lower()
+
+
 class RunConfig(Frozen):
     model_config = ConfigDict(allow_inf_nan=False)
     sides: ClassVar[tuple[str, ...]] = ()
@@ -77,6 +84,9 @@ class FrozenConfig(RunConfig):
 
     features: Literal["cache", "live"] = Field(
         default="cache", description="cache, or live: run the backbone in every step"
+    )
+    feature_bits: Annotated[Literal[16, 8], BeforeValidator(lambda value: {"8": 8, "16": 16}.get(value, value))] = (
+        Field(default=16, description="16, or 8 for a cache of half the size")
     )
     views: int = Field(default=1, ge=1, le=100, description="Cached views: the whole image, then augmented ones")
     augment: bool = Field(default=True, description="Random crops and flips, live and in views after the first")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -11,10 +11,12 @@ from data_prep.errors import UserError
 from data_prep.parallel import thread_map
 from data_prep.reader import Split
 from wsl_models.backbone import FrozenBackbone
+from wsl_models.card import Card
 from wsl_models.config import FrozenConfig
 from wsl_models.features import FeatureCache, require_room
-from wsl_models.method import Bench, Card, Method, Model
+from wsl_models.method import Bench, Method
 from wsl_models.tokens import CachedTokens, Inputs, LiveTokens
+from wsl_models.training.learner import Model
 from wsl_models.views import Augmentation, Rows, View
 
 Config = TypeVar("Config", bound=FrozenConfig)
@@ -23,14 +25,12 @@ CACHE_SEED = 2**32
 
 
 class FrozenMethod(Method[Config, Model]):
-    with_attention: ClassVar[bool] = False
-
-    def __init__(self, card: Card, bench: Bench) -> None:
+    def __init__(self, card: Card[Config], bench: Bench) -> None:
         super().__init__(card, bench)
-        self.backbone = FrozenBackbone(card.backbone, self.group.device, self.bf16, self.with_attention)
+        self.backbone = FrozenBackbone(card.backbone, self.group.device, self.bf16)
 
     def cache(self, split: Split, view: View) -> FeatureCache:
-        return FeatureCache(self.bench.features, split, view, self.backbone)
+        return FeatureCache(self.bench.features, split, view, self.backbone, self.config.feature_bits)
 
     def _training_caches(self, split: Split) -> list[FeatureCache]:
         augmentations = [Augmentation(self.config.resize, (CACHE_SEED, view)) for view in range(1, self.config.views)]
@@ -42,7 +42,7 @@ class FrozenMethod(Method[Config, Model]):
     def training_inputs(self, split: Split) -> Inputs:
         config = self.config
         if config.features == "cache":
-            return CachedTokens(self._training_caches(split), self.group, self.reporter.progress)
+            return CachedTokens(self._training_caches(split), self.group, self.reporter.progress, reread=True)
 
         def view_for(epoch: int) -> View:
             return View(config.crop, Augmentation(config.resize, (config.seed, epoch)) if config.augment else None)
@@ -61,7 +61,7 @@ class FrozenMethod(Method[Config, Model]):
             return True
 
         if worth_storing and self.config.features == "cache" and self.group.from_first(fits):
-            return CachedTokens([cache], self.group, self.reporter.progress)
+            return CachedTokens([cache], self.group, self.reporter.progress, reread=False)
         return LiveTokens(split, lambda epoch: View(side), self.backbone)
 
     def token_batches(self, inputs: Inputs, rows: Rows, side: int) -> Iterator[Tensor]:

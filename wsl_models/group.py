@@ -11,7 +11,9 @@ from torch import Tensor
 from data_prep.errors import UserError
 
 Value = TypeVar("Value")
-MAX_LOADERS = 8
+MAX_LOADERS = 16
+CPU_SPARE_BYTES = 300_000_000
+GPU_SPARE_SHARE = 0.7
 
 
 class _Sum(torch.autograd.Function):
@@ -49,6 +51,12 @@ class Group:
     def loaders(self) -> int:
         """Threads that read ahead. On a CPU they share the cores with the model, so few are worth having."""
         return min(torch.get_num_threads(), MAX_LOADERS if self.device.type == "cuda" else 2)
+
+    def spare_bytes(self) -> float:
+        """Device memory for features. On a CPU the system's file cache does nearly as well, so this is small."""
+        return (
+            GPU_SPARE_SHARE * torch.cuda.mem_get_info(self.device)[0] if self.device.type == "cuda" else CPU_SPARE_BYTES
+        )
 
     def barrier(self) -> None:
         global_sum(torch.zeros(1, device=self.device)).item()

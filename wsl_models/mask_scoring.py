@@ -12,21 +12,19 @@ from torch import Tensor
 
 from data_prep.errors import UserError
 from data_prep.geometry import fit
-from data_prep.images import decode
-from data_prep.masks import Mask
+from data_prep.images import checked_pixels, decode
+from data_prep.masks import PALETTE, Mask, palette_png
 from data_prep.order import share
 from data_prep.reader import Split
 from wsl_models import sheets
 from wsl_models.method import Method, Outputs
-from wsl_models.metrics.mask_files import PALETTE, mask_names, palette_png
+from wsl_models.metrics.mask_files import mask_names
 from wsl_models.metrics.segmentation import MaskCounts, report_masks
-from wsl_models.refine import refine, resize
+from wsl_models.refine import FAINT, half, refine_to_photo, resize
 from wsl_models.views import Rows
 
 WORKING_SIDE = 1024
 """Larger masks are worked out at this size, and their labels enlarged."""
-FAINT = 0.05
-"""Refinement leaves out a class whose probability stays under this."""
 
 
 class Segmented(NamedTuple):
@@ -50,13 +48,11 @@ def _enlarged(labels: Mask, size: tuple[int, int]) -> Mask:
     return np.asarray(cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT), np.uint16)
 
 
-def _refined(photo: Image.Image, size: tuple[int, int], probabilities_KHW: Tensor, cams_THW: Tensor) -> Segmented:
+def _refined(photo: NDArray[np.uint8], size: tuple[int, int], probabilities_KHW: Tensor, cams_THW: Tensor) -> Segmented:
     """At half size, both at once."""
-    half = (max(size[0] // 2, 1), max(size[1] // 2, 1))
-    image_3HW = torch.from_numpy(np.array(photo.resize(half, Image.Resampling.BILINEAR))).permute(2, 0, 1)
-    probabilities_KHW, cams_THW = resize(probabilities_KHW, half[::-1]), resize(cams_THW, half[::-1])
+    probabilities_KHW, cams_THW = resize(probabilities_KHW, half(size)[::-1]), resize(cams_THW, half(size)[::-1])
     seen_K = probabilities_KHW.amax(dim=(1, 2)) > FAINT
-    both = refine(image_3HW.contiguous().to(cams_THW), torch.cat([probabilities_KHW[seen_K], cams_THW]))
+    both = refine_to_photo(photo, half(size), torch.cat([probabilities_KHW[seen_K], cams_THW]))
     probabilities_KHW[seen_K] = both[: -len(cams_THW)]
     return Segmented(to_probabilities(probabilities_KHW), both[-len(cams_THW) :])
 
@@ -65,7 +61,7 @@ def score_masks(
     method: Method[Any, Any], predict: Callable[[Rows, bool], Iterator[Segmented]], split: Split, outputs: Outputs
 ) -> dict[str, Any]:
     """`predict` takes rows, and whether all workers' rows make up the whole split. It is never given a tag."""
-    group, names = method.group, [entry.name for entry in method.card.classes]
+    group, names = method.group, method.card.class_names
     if not method.knows_classes():
         raise UserError(f"The classes of {split.location} are not the model's. Score it on data with the same classes.")
     everything = outputs.masks or outputs.pseudo_labels
@@ -89,7 +85,7 @@ def score_masks(
         working, tagged = fit(size, WORKING_SIDE), np.array([0, *(tag + 1 for tag in truth.tags)], np.uint16)
         cams_THW = cams_KHW[tagged.tolist()]
         if method.config.refine:
-            photo = decode(split.image(row), WORKING_SIDE // 4)
+            photo = checked_pixels(split.image(row), WORKING_SIDE // 4)
             probabilities_KHW, cams_THW = _refined(photo, working, probabilities_KHW, cams_THW)
         probabilities_KHW, cams_THW = resize(probabilities_KHW, working[::-1]), resize(cams_THW, working[::-1])
         predicted, pseudo = _enlarged(_labels(probabilities_KHW), size), _enlarged(tagged[_labels(cams_THW)], size)

@@ -2,34 +2,22 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic
 
-from data_prep.errors import UserError
-from data_prep.manifest import ClassEntry, Role
+from data_prep.manifest import Role
 from data_prep.order import Order
 from data_prep.reader import Dataset, Split
 from data_prep.storage import Location
 from wsl_models.backbone import BackboneInfo, uses_bf16
+from wsl_models.card import Card, Config
 from wsl_models.config import RunConfig
 from wsl_models.features import FeatureCache
+from wsl_models.finder import Finder
 from wsl_models.group import Group
 from wsl_models.tokens import Inputs
-from wsl_models.training.learner import Learner, Reporter
+from wsl_models.training.learner import Model, Reporter
 from wsl_models.training.loop import Schedule
 from wsl_models.views import Rows
-
-Config = TypeVar("Config", bound=RunConfig)
-Model = TypeVar("Model", bound=Learner)
-
-
-@dataclass(frozen=True)
-class Card:
-    """What a model is, apart from its weights. Every checkpoint holds one."""
-
-    config: RunConfig
-    classes: list[ClassEntry]
-    backbone: BackboneInfo
-    dataset_digest: str
 
 
 @dataclass(frozen=True)
@@ -53,19 +41,16 @@ class Outputs:
 
 class Method(ABC, Generic[Config, Model]):
     config_type: ClassVar[type[RunConfig]]
+    finder_type: ClassVar[type[Finder[Any, Any]]]
     min_steps: ClassVar[int] = 1
     min_epochs: ClassVar[int] = 1
     """With neither `steps` nor `epochs` set, a run lasts the longer of these two."""
 
-    def __init__(self, card: Card, bench: Bench) -> None:
+    def __init__(self, card: Card[Config], bench: Bench) -> None:
         self.card, self.bench, self.group, self.reporter = card, bench, bench.group, bench.reporter
-        self.config: Config = card.config  # type: ignore[assignment]
+        self.config: Config = card.config
         self.bf16 = self.group.from_first(lambda: uses_bf16(card.config.precision, self.group.device.type))
-        for key in card.config.sides:
-            side, patch = getattr(card.config, key), card.backbone.patch
-            if side % patch or side < 2 * patch:
-                nearest = max(2, round(side / patch)) * patch
-                raise UserError(f"{key}={side} must be 2 or more whole {patch}-pixel patches, such as {nearest}.")
+        card.check_sides()
 
     @classmethod
     def settle(cls, config: Config, dataset: Dataset, backbone: BackboneInfo) -> tuple[Config, list[str]]:
@@ -79,7 +64,7 @@ class Method(ABC, Generic[Config, Model]):
         return self.bench.dataset.split(self.bench.dataset.name_of(role))
 
     def knows_classes(self) -> bool:
-        return self.bench.dataset.class_names == [entry.name for entry in self.card.classes]
+        return self.bench.dataset.class_names == self.card.class_names
 
     def caches(self) -> list[FeatureCache]:
         """Every feature cache that training needs, not yet built."""
@@ -97,8 +82,9 @@ class Method(ABC, Generic[Config, Model]):
         """The trained model's own thresholds, fixed without the scored split."""
         return {}
 
+    @staticmethod
     @abstractmethod
-    def build(self, pretrained: bool) -> Model:
+    def build(card: Card[Config], bf16: bool, pretrained: bool) -> Model:
         """A new model. Without `pretrained`, stored weights are about to be loaded into it."""
 
     @abstractmethod

@@ -2,20 +2,21 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from data_prep.errors import UserError
-from data_prep.manifest import ClassEntry
 from data_prep.order import Order
 from data_prep.reader import Split
 from data_prep.storage import Location
-from wsl_models.backbone import BackboneInfo
-from wsl_models.method import Bench, Card, Method, Outputs
+from wsl_models.backbone import uses_bf16
+from wsl_models.card import Card
+from wsl_models.finder import Finder
+from wsl_models.method import Bench, Method, Outputs
+from wsl_models.metrics.scores import figures_in
 from wsl_models.registry import METHODS
 from wsl_models.training.batches import Batches
 from wsl_models.training.checkpoint import Checkpoint
@@ -44,31 +45,21 @@ class RunFiles:
         return self.folder / "pictures"
 
     @property
+    def curves(self) -> Location:
+        return self.folder / "curves.json"
+
+    @property
     def scores(self) -> Location:
         """Written last: a run that has this file is finished."""
         return self.folder / "scores.json"
 
 
-def card_facts(card: Card) -> dict[str, Any]:
-    return {
-        "config": card.config.model_dump(mode="json"),
-        "classes": [entry.model_dump() for entry in card.classes],
-        "backbone": card.backbone.model_dump(mode="json"),
-        "dataset_digest": card.dataset_digest,
-    }
-
-
 def read_card(facts: dict[str, Any]) -> Card:
-    return Card(
-        METHODS[facts["config"]["method"]].config_type.model_validate(facts["config"]),
-        [ClassEntry(**entry) for entry in facts["classes"]],
-        BackboneInfo(**facts["backbone"]),
-        facts["dataset_digest"],
-    )
+    return Card.of(METHODS[facts["config"]["method"]].config_type, facts)
 
 
-def train(card: Card, files: RunFiles, bench: Bench) -> None:
-    """Train to the end, from the run's checkpoint if it has one."""
+def train(card: Card, files: RunFiles, bench: Bench, rungs: Sequence[int] = ()) -> None:
+    """Train to the end, from the run's checkpoint if it has one. At each of the `rungs` steps, report select scores."""
     config, group = card.config, bench.group
     if group.from_first(files.model.exists):
         return
@@ -79,7 +70,7 @@ def train(card: Card, files: RunFiles, bench: Bench) -> None:
 
     resuming = group.from_first(files.checkpoint.exists)
     torch.manual_seed(config.seed)
-    model = method.build(pretrained=not resuming).to(group.device)
+    model = method.build(card, method.bf16, pretrained=not resuming).to(group.device)
     state = TrainingState(model, config)
     if resuming:
         state.restore(*files.checkpoint.load())
@@ -87,12 +78,19 @@ def train(card: Card, files: RunFiles, bench: Bench) -> None:
     group.barrier()
 
     def save() -> None:
-        files.checkpoint.save(state.tensors(), card_facts(card) | state.facts())
+        files.checkpoint.save(state.tensors(), card.facts() | state.facts() | {"curves": state.curves})
 
-    fit(state, batches, method.schedule(model), save, bench.reporter)
+    def look(step: int) -> dict[str, float]:
+        if step not in rungs:
+            return {}
+        scores = method.score(model.eval(), method.thresholds(model), method.split("select"), Outputs())
+        return {f"rung/{name}": value for name, value in figures_in(scores).items()}
+
+    fit(state, batches, replace(method.schedule(model), look=look), save, bench.reporter)
     thresholds = method.thresholds(model)
     if group.rank == 0:
-        files.model.save(model.state_dict(), card_facts(card) | state.facts() | {"thresholds": thresholds})
+        files.curves.write(json.dumps(state.curves).encode())
+        files.model.save(model.state_dict(), card.facts() | state.facts() | {"thresholds": thresholds})
         files.checkpoint.folder.delete()
     group.barrier()
 
@@ -101,15 +99,23 @@ def load(
     files: RunFiles, bench: Bench, settings: Mapping[str, Any]
 ) -> tuple[Method[Any, Any], Learner, dict[str, float]]:
     """The run's method, stored model and thresholds. `settings` may change how it is scored."""
-    tensors, facts = files.model.load()
-    card = read_card(facts)
-    config = card.config.changed(settings)
-    if fixed := [key for key in settings if key not in config.scoring_keys]:
-        raise UserError(f"{fixed[0]} was fixed by training. Scoring can change: {', '.join(config.scoring_keys)}.")
-    method = METHODS[config.method](replace(card, config=config), bench)
-    model = method.build(pretrained=False)
+    card = read_card(files.model.facts()).for_scoring(settings)
+    method = METHODS[card.config.method](card, bench)
+    return method, *_stored_model(files.model, card, method.bf16, bench.group.device)
+
+
+def _stored_model(stored: Checkpoint, card: Card, bf16: bool, device: torch.device) -> tuple[Learner, dict[str, float]]:
+    tensors, facts = stored.load()
+    model = METHODS[card.config.method].build(card, bf16, pretrained=False)
     model.load_state_dict(tensors)
-    return method, model.to(bench.group.device).eval(), facts["thresholds"]
+    return model.to(device).eval(), facts["thresholds"]
+
+
+def load_finder(stored: Checkpoint, device: torch.device, settings: Mapping[str, Any]) -> Finder[Any, Any]:
+    """A stored model, ready for photos. It needs no dataset."""
+    card = read_card(stored.facts()).for_scoring(settings)
+    bf16 = uses_bf16(card.config.precision, device.type)
+    return METHODS[card.config.method].finder_type(card, *_stored_model(stored, card, bf16, device), device, bf16)
 
 
 def evaluate(
@@ -134,11 +140,14 @@ def measure_cost(method: Method[Any, Any], model: Learner, split: Split) -> dict
     }
 
 
-def train_and_score(card: Card, files: RunFiles, bench: Bench) -> None:
-    train(card, files, bench)
+def train_and_score(card: Card, files: RunFiles, bench: Bench, rungs: Sequence[int] = (), rank: bool = False) -> None:
+    """With `rank`, the select split is scored too, for a sweep to rank its trials by."""
+    train(card, files, bench, rungs)
     method, model, thresholds = load(files, bench, {})
     scored = bench.dataset.manifest.split_with("score")
     split = method.split("score" if scored else "train")
     scores = method.score(model, thresholds, split, Outputs(files.pictures)) if scored else {}
+    if rank:
+        scores["select"] = figures_in(method.score(model, thresholds, method.split("select"), Outputs()))
     if bench.group.rank == 0:
         files.scores.write(json.dumps(scores | {"cost": measure_cost(method, model, split)}).encode())

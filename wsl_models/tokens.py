@@ -1,10 +1,14 @@
 """A frozen backbone's tokens for any rows, read from the cache or computed live. The loop sees no difference."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from data_prep.parallel import thread_map
 from data_prep.progress import Progress
 from data_prep.reader import Split
 from wsl_models.backbone import FrozenBackbone
@@ -35,16 +39,31 @@ class LiveTokens:
 
 
 class CachedTokens:
-    """Epochs take the stored views in turn."""
+    """Epochs take the stored views in turn. Views that are `reread` stay in the device's memory, if they fit."""
 
-    def __init__(self, caches: Sequence[FeatureCache], group: Group, progress: Progress) -> None:
-        self.caches, self.device = caches, group.device
-        for number, cache in enumerate(caches, start=1):
-            which = f", view {number}" if len(caches) > 1 else ""
-            cache.build(group, progress, f"Features of {cache.split.name} at {cache.view.side}{which}")
+    def __init__(self, caches: Sequence[FeatureCache], group: Group, progress: Progress, reread: bool) -> None:
+        self.caches, self.group = caches, group
+        for cache in caches:
+            cache.build(group, progress)
+        fits = reread and sum(cache.total_bytes for cache in caches) <= group.spare_bytes()
+        self.resident = self._hold() if fits else None
+
+    def _hold(self) -> Tensor:
+        """Every view's rows, one view after another."""
+        images, first = len(self.caches[0].split), self.caches[0]
+        held = torch.empty(len(self.caches) * images, *first.shape, dtype=torch.uint8, device=self.group.device)
+        for number, cache in enumerate(self.caches):
+            parts = np.array_split(np.arange(images), math.ceil(images / cache.chunk_rows))
+            for rows, stored in zip(parts, thread_map(cache.load, parts, self.group.loaders), strict=True):
+                held[number * images + rows[0] :][: len(rows)] = stored
+        return held
 
     def load(self, rows: Rows, epoch: int) -> Tensor:
-        return self.caches[epoch % len(self.caches)].load(rows)
+        view = epoch % len(self.caches)
+        if self.resident is None:
+            return self.caches[view].load(rows)
+        return torch.from_numpy(rows + view * len(self.caches[0].split))
 
     def finish(self, loaded: Tensor) -> Tensor:
-        return loaded.to(self.device, non_blocking=True).float()
+        loaded = loaded.to(self.group.device, non_blocking=True)
+        return self.caches[0].coding.decode(loaded if self.resident is None else self.resident.index_select(0, loaded))

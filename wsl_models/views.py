@@ -1,17 +1,26 @@
 """Square views of a split's images: the whole image, or a random crop and flip of it."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
+from torch.nn import functional
 
-from data_prep.images import decode
+from data_prep.images import checked_pixels
+from data_prep.parallel import thread_map
 from data_prep.reader import Split
 
 Rows = NDArray[np.int64]
+IMAGES_A_TASK = 4
+
+
+def resized(pixels_HW3: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:
+    """Pillow's bilinear resizing, to within rounding, in less than half of its time."""
+    image = torch.from_numpy(pixels_HW3)[None].permute(0, 3, 1, 2)
+    return functional.interpolate(image, (height, width), mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
 
 
 @dataclass(frozen=True)
@@ -27,9 +36,12 @@ class View:
     side: int
     augmentation: Augmentation | None = None
 
+    def __str__(self) -> str:
+        return f"{self.side}, view {self.augmentation.seed[-1] + 1}" if self.augmentation else str(self.side)
+
     def of(self, data: bytes, row: int) -> NDArray[np.uint8]:
         resize = self.augmentation.resize if self.augmentation else self.side
-        pixels = np.asarray(decode(data, resize).resize((resize, resize), Image.Resampling.BILINEAR))
+        pixels = resized(checked_pixels(data, resize), resize, resize)
         if self.augmentation is None:
             return pixels
         random = np.random.default_rng([*self.augmentation.seed, row])
@@ -39,3 +51,9 @@ class View:
 
     def load(self, split: Split, rows: Rows) -> Tensor:
         return torch.from_numpy(np.stack([self.of(split.image(row), row) for row in rows.tolist()]))
+
+    def stream(self, split: Split, rows: Sequence[int], threads: int) -> Iterator[NDArray[np.uint8]]:
+        """The images one by one, decoded ahead."""
+        tasks = (rows[at : at + IMAGES_A_TASK] for at in range(0, len(rows), IMAGES_A_TASK))
+        for images in thread_map(lambda some: [self.of(split.image(row), row) for row in some], tasks, threads):
+            yield from images

@@ -1,12 +1,13 @@
 """The `wslab` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import signal
 import sys
 from collections.abc import Sequence
 
 import typer
 
 from data_prep.errors import UserError
-from orchestrator.cli import data, runs, services
+from orchestrator.cli import data, jobs, photos, runs, services, sweeps
 
 app = typer.Typer(
     help="Learn where objects are from image-level tags alone.",
@@ -15,18 +16,27 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(runs.demo)
+app.command()(photos.label)
+app.command()(photos.predict)
+app.command()(photos.export)
 app.command()(data.pack)
 app.command()(data.verify)
 app.command()(runs.train)
 app.command("eval")(runs.evaluate)
 app.command()(data.score)
+app.command()(sweeps.sweep)
+app.command()(sweeps.compare)
+app.command(context_settings=jobs.PASS_THROUGH)(jobs.submit)
+app.add_typer(jobs.jobs, name="jobs")
 app.command()(runs.recipes)
+app.command()(services.doctor)
 app.command()(services.ui)
 app.add_typer(services.cluster, name="cluster")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. A user's mistake is a message and status 2."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A job is stopped as Ctrl-C would stop it.
     try:
         given = list(sys.argv[1:] if arguments is None else arguments)
         status = app(given or ["--help"], prog_name="wslab", standalone_mode=False)
@@ -42,3 +52,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def job(recipe: str, data: str) -> None:
     """A job script's whole work: `wslab train`, with the script's own arguments after these."""
     main(["train", recipe, "--data", data, *sys.argv[1:]])
+
+
+def sweep_job(recipe: str, data: str, name: str, *settings: str) -> None:
+    """The same for `wslab sweep`. A setting that the user gives takes the place of the script's."""
+    given = {argument.partition("=")[0] for argument in sys.argv[1:]}
+    given |= {"seed"} if "--seeds" in given else set()
+    kept = [setting for setting in settings if setting.partition("=")[0] not in given]
+    main(["sweep", recipe, "--data", data, "--name", name, *kept, *sys.argv[1:]])

@@ -1,8 +1,6 @@
 """Commands that need no model: pack, verify and score."""
 
-import contextlib
 import dataclasses
-import functools
 from typing import Annotated, Literal
 
 import typer
@@ -10,9 +8,6 @@ import typer
 from data_prep.errors import UserError
 from orchestrator.cli.options import DatasetArgument, DatasetOption, Json, SplitOption, WorkspaceAddress
 from orchestrator.cli.output import damage_lines, score_lines, show, summary_lines
-
-S3_READERS = 32
-"""Reading a source from S3 is mostly waiting, so it takes threads, and more than there are cores."""
 
 
 def pack(
@@ -32,27 +27,16 @@ def pack(
     as_json: Json = False,
 ) -> None:
     """Pack images and their annotations into WebDataset shards."""
-    from data_prep import pack as packing
-    from data_prep.parallel import Mapper, process_map, thread_map
-    from data_prep.storage import LocalLocation, locate
+    from data_prep.pack import PackOptions
+    from data_prep.storage import locate
     from data_prep.summary import summarise
-    from orchestrator.cluster import cluster_address
     from orchestrator.display import Display
-    from orchestrator.ray_session import connected, task_mapper
+    from orchestrator.packing import pack_anywhere
     from orchestrator.workspace import Workspace
 
-    space = Workspace.at(workspace)
-    origin, target = locate(source), space.dataset(dataset)
-    options = packing.PackOptions(layout, year, max_side, select, skip_damaged, replace)
-    with Display() as display, contextlib.ExitStack() as stack:
-        waiting = functools.partial(thread_map, threads=S3_READERS)
-        mapper: Mapper = process_map if isinstance(origin, LocalLocation) else waiting
-        if cluster_address():
-            stack.enter_context(connected())
-            mapper = task_mapper(this_node_only=isinstance(origin, LocalLocation) or isinstance(target, LocalLocation))
-        packed = packing.pack(origin, target, options, mapper, display.progress)
-    if space.reference(target) == target.name:
-        space.create()
+    options = PackOptions(layout, year, max_side, select, skip_damaged, replace)
+    with Display() as display:
+        packed = pack_anywhere(locate(source), dataset, options, Workspace.at(workspace), display.progress)
     show(summarise(packed), as_json, summary_lines)
 
 
@@ -82,7 +66,9 @@ def score(
     ] = None,
     threshold: Annotated[float | None, typer.Option(min=0, max=0.995, help="The model's own, for gt_loc.")] = None,
     predictions: Annotated[str | None, typer.Option(help="A CSV of image,class,class,... for Top-k Loc.")] = None,
-    contours: Annotated[Literal["largest", "all"], typer.Option(help="For the *_loc_max scores.")] = "largest",
+    contours: Annotated[
+        Literal["largest", "all", "merged"], typer.Option(help="For the *_loc_max scores.")
+    ] = "largest",
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:

@@ -1,6 +1,6 @@
 """Options that several commands have."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,3 +13,10 @@ DATASET_HELP = "A name in the workspace, a folder, or an s3:// URL."
 DatasetArgument = Annotated[str, typer.Argument(help=DATASET_HELP)]
 DatasetOption = Annotated[str, typer.Option("--data", help=DATASET_HELP)]
 SplitOption = Annotated[str | None, typer.Option(help="Default: the split whose role is score.")]
+RecipeArgument = Annotated[str, typer.Argument(help="See `wslab recipes`.")]
+RunArgument = Annotated[str, typer.Argument(help="A run's name.")]
+ScoringSettings = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Changes to how the model is run, such as test_size."),
+]
+Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option()]

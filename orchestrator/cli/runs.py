@@ -3,12 +3,22 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from data_prep.errors import UserError
-from orchestrator.cli.options import DATASET_HELP, DatasetOption, Json, SplitOption, WorkspaceAddress
+from orchestrator.cli.options import (
+    DATASET_HELP,
+    DatasetOption,
+    Device,
+    Json,
+    RecipeArgument,
+    RunArgument,
+    ScoringSettings,
+    SplitOption,
+    WorkspaceAddress,
+)
 from orchestrator.cli.output import score_lines, show, table
 
 DEMO_DATASET = "wslab-demo"
@@ -26,15 +36,17 @@ def demo(workspace: WorkspaceAddress = None, as_json: Json = False) -> None:
     space = Workspace.at(workspace)
     with Display() as display:
         display.note("This demo's images are synthetic. Its scores show that wslab works, not how it does on photos.")
-        with tempfile.TemporaryDirectory() as folder:
-            draw_dataset(Path(folder), {"train": 160, "test": 48})
-            pack(locate(folder), space.dataset(DEMO_DATASET), PackOptions(replace=True), progress=display.progress)
-        result = training.train("trilite", DEMO_DATASET, None, {"workers": 2, "device": "cpu"}, space, display)
+        space.create()
+        with (space.features / DEMO_DATASET).lock_when_free():  # Two demos would want the same dataset and run.
+            with tempfile.TemporaryDirectory() as folder:
+                draw_dataset(Path(folder), {"train": 160, "test": 48})
+                pack(locate(folder), space.dataset(DEMO_DATASET), PackOptions(replace=True), progress=display.progress)
+            result = training.train("trilite", DEMO_DATASET, None, {"workers": 2, "device": "cpu"}, space, display)
     show(result | {"synthetic": True}, as_json, score_lines)
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(help="See `wslab recipes`.")],
+    recipe: RecipeArgument,
     data: DatasetOption,
     settings: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="See `wslab recipes RECIPE`.")
@@ -60,14 +72,12 @@ def train(
 
 
 def evaluate(
-    run: Annotated[str, typer.Argument(help="A run's name.")],
-    settings: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to how it is scored.")
-    ] = None,
+    run: RunArgument,
+    settings: ScoringSettings = None,
     data: Annotated[str | None, typer.Option(help=f"{DATASET_HELP} Default: the run's own.")] = None,
     split: SplitOption = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="Default: this process, or a cluster's workers.")] = None,
-    device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option()] = "auto",
+    workers: Annotated[int | None, typer.Option(min=1, help="Default: as for train, if there are many images.")] = None,
+    device: Device = "auto",
     masks: Annotated[str | None, typer.Option(help="A new folder for predicted masks, as palette PNGs.")] = None,
     pseudo_labels: Annotated[str | None, typer.Option(help="A new folder for masks made with the tags known.")] = None,
     workspace: WorkspaceAddress = None,
@@ -98,6 +108,7 @@ def recipes(
 ) -> None:
     """List the recipes, or one recipe's settings."""
     from orchestrator.recipes import RECIPES, find_recipe
+    from wsl_models.config import as_typed
 
     chosen = {recipe: find_recipe(recipe)} if recipe else RECIPES
 
@@ -105,12 +116,7 @@ def recipes(
         yield from table([(name, found["summary"]) for name, found in result.items()], left=2)
         if recipe:
             fields, values = type(chosen[recipe].config).model_fields, result[recipe]["config"]
-            rows = [(f"{k}={_typed(values[k])}", fields[k].description) for k in values if k != "method"]
+            rows = [(f"{k}={as_typed(values[k])}", fields[k].description) for k in values if k != "method"]
             yield from ("", *table(rows, left=2))
 
     show({name: {"summary": r.summary, "config": r.config.model_dump()} for name, r in chosen.items()}, as_json, lines)
-
-
-def _typed(value: object) -> str:
-    """A setting's value as a user would type it."""
-    return "+".join(f"{item:g}" for item in value) if isinstance(value, tuple) else str(value).lower()

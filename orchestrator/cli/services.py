@@ -1,14 +1,14 @@
-"""Commands that start and stop services: the MLflow UI and a Ray head."""
+"""Commands that start and stop services: the MLflow UI and a Ray head. And `doctor`, which tries them."""
 
-import signal
 from typing import Annotated
 
 import typer
 
+from data_prep.errors import UserError
 from orchestrator.cli.options import Json, WorkspaceAddress
-from orchestrator.cli.output import show
+from orchestrator.cli.output import show, table
 
-cluster = typer.Typer(help="Start or stop a Ray head on this machine, for `ray job submit`.", rich_markup_mode=None)
+cluster = typer.Typer(help="Start or stop a Ray head on this machine, for `wslab submit`.", rich_markup_mode=None)
 
 
 def ui(
@@ -24,8 +24,23 @@ def ui(
     def announce(url: str) -> None:
         show({"url": url}, as_json, lambda _: iter([f"MLflow is at {url}"]))
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the server is stopped with us.
     serve_ui(Workspace.at(workspace), port, browser, announce)
+
+
+def doctor(
+    backbone: Annotated[str, typer.Option(help="The backbone to try.")] = "dinov2",
+    workspace: WorkspaceAddress = None,
+    as_json: Json = False,
+) -> None:
+    """Check Ray, GPUs, storage, MLflow and the backbone, and say how to mend each."""
+    from orchestrator.doctor import examine
+    from orchestrator.workspace import Workspace
+
+    checks = list(examine(Workspace.at(workspace), backbone))
+    rows = [(check["check"], "ok" if check["ok"] else "FAILED", check["detail"]) for check in checks]
+    show({"checks": checks}, as_json, lambda _: table(rows, left=3))
+    if failed := [check["check"] for check in checks if not check["ok"]]:
+        raise UserError(f"These need mending, as the report says: {', '.join(failed)}.")
 
 
 @cluster.command()
@@ -40,7 +55,7 @@ def up(
 
     head = local.up(Workspace.at(workspace), port)
     lines = [f"Ray is up, with its dashboard at {head.dashboard} and the workspace {head.workspace}."]
-    lines += ["Submit with `ray job submit jobs/trilite_imagenet.py`, and stop it with `wslab cluster down`."]
+    lines += ["Send it work with `wslab submit`, and stop it with `wslab cluster down`."]
     show(
         {"address": head.address, "dashboard": head.dashboard, "workspace": head.workspace},
         as_json,

@@ -25,9 +25,8 @@ def banded_labels(cams_BCHW: Tensor, valid_BHW: Tensor, low: float, high: float)
     return labels_BHW.masked_fill(~valid_BHW, UNKNOWN)
 
 
-def refined_labels(image_3HW: Tensor, cams_CHW: Tensor, tags_C: Tensor, low: float, high: float) -> Tensor:
+def refined_labels(image_3HW: Tensor, cams_CHW: Tensor, tagged_T: Tensor, low: float, high: float) -> Tensor:
     """One image's labels, from PAR at the CAMs' size, run with each threshold as the background's score."""
-    tagged_T = tags_C.nonzero()[:, 0]
     starts = [
         functional.pad(cams_CHW[tagged_T], (0, 0, 0, 0, 1, 0), value=score).softmax(dim=0) for score in (low, high)
     ]

@@ -14,8 +14,10 @@ from data_prep.images import decode
 from data_prep.parallel import thread_map
 from data_prep.reader import Dataset, Split
 from wsl_models import backbone
+from wsl_models.card import Card
 from wsl_models.ltg.augment import AugmentedImages
 from wsl_models.ltg.config import LtgConfig
+from wsl_models.ltg.finder import LtgFinder
 from wsl_models.ltg.model import Ltg
 from wsl_models.mask_scoring import Segmented, score_masks
 from wsl_models.method import Method, Outputs
@@ -25,6 +27,7 @@ from wsl_models.views import Rows
 
 class LtgMethod(Method[LtgConfig, Ltg]):
     config_type = LtgConfig
+    finder_type = LtgFinder
 
     @classmethod
     def settle(
@@ -38,10 +41,11 @@ class LtgMethod(Method[LtgConfig, Ltg]):
             notes.append(f"The run ends before segmentation_start={config.segmentation_start}, so miou will be near 0.")
         return config.changed({"local_crop": side}), notes
 
-    def build(self, pretrained: bool) -> Ltg:
-        info = self.card.backbone.model_copy(update={"final_norm": True})
+    @staticmethod
+    def build(card: Card[LtgConfig], bf16: bool, pretrained: bool) -> Ltg:
+        info = card.backbone.model_copy(update={"final_norm": True})
         vit = backbone.load(info) if pretrained else backbone.skeleton(info.name).to_empty(device="cpu")
-        return Ltg(self.config, vit, info, len(self.card.classes), self.bf16)
+        return Ltg(card.config, vit, info, len(card.classes), bf16)
 
     def training_inputs(self, split: Split) -> Inputs:
         return AugmentedImages(split, self.config, self.group.device)

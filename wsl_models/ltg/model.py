@@ -154,7 +154,9 @@ class Ltg(Learner):
     def _segmentation_loss(
         self, batch: Batch, images_B3HW: Tensor, encoded: Encoded, cams_BCHW: Tensor, valid_BHW: Tensor
     ) -> Tensor:
-        each = zip(images_B3HW, cams_BCHW, batch.tags_BC, strict=True)
+        ranked_BC = batch.tags_BC.argsort(dim=1, descending=True, stable=True)
+        tagged = [ranked_C[:count] for ranked_C, count in zip(ranked_BC, batch.tag_counts, strict=True)]
+        each = zip(images_B3HW, cams_BCHW, tagged, strict=True)
         pseudo = [labels.refined_labels(*one, self.config.low_threshold, self.config.high_threshold) for one in each]
         logits_BKHW = resize(self.decode(encoded.patches_BDHW), valid_BHW.shape[1:])
         return losses.segmentation_loss(logits_BKHW, torch.stack(pseudo).masked_fill(~valid_BHW, losses.UNKNOWN))

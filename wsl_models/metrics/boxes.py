@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from data_prep.geometry import Box, Size
 from wsl_models.metrics.protocol import FRAME, THRESHOLDS
 
-CONTOURS = ("largest", "all")
+CONTOURS = ("largest", "all", "merged")
+"""`merged` is one box round everything above the threshold."""
 IOU_PERCENTS = (30, 50, 70)
 WHOLE_IMAGE = np.array([[0, 0, FRAME - 1, FRAME - 1]])
 
@@ -32,32 +33,22 @@ def overlaps(predicted_P4: NDArray[np.int64], true_G4: NDArray[np.int64]) -> NDA
     return np.asarray((both / either.clip(1)).max(axis=1))
 
 
-def _rectangles(levels: NDArray[np.uint8], cut: int) -> list[Sequence[int]]:
-    """Each contour's x, y, width and height, with the largest contour's first."""
+def _largest(levels: NDArray[np.uint8], cut: int) -> NDArray[np.int64]:
     contours = cv2.findContours((levels > cut).view(np.uint8), cv2.RETR_TREE, cv2.CHAIN_APPROX_SIMPLE)[0]
-    if len(contours) > 1:
-        contours = sorted(contours, key=cv2.contourArea, reverse=True)
-    return [cv2.boundingRect(contour) for contour in contours] or [(0, 0, 0, 0)]
-
-
-def _corners(rectangles: Sequence[Sequence[int]]) -> NDArray[np.int64]:
-    boxes = np.array(rectangles, np.int64)
-    boxes[:, 2:] = np.minimum(boxes[:, :2] + boxes[:, 2:], FRAME - 1)
-    return boxes
+    x, y, width, height = cv2.boundingRect(max(contours, key=cv2.contourArea)) if contours else (0, 0, 0, 0)
+    return np.array([x, y, min(x + width, FRAME - 1), min(y + height, FRAME - 1)])
 
 
 def largest_box(levels: NDArray[np.uint8], threshold: float) -> NDArray[np.int64]:
-    return np.asarray(_corners(_rectangles(levels, int(threshold * int(levels.max()))))[0])
+    return _largest(levels, int(threshold * int(levels.max())))
 
 
 def box_hits(levels: NDArray[np.uint8], true_G4: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Hits by contour mode, IoU bar and threshold."""
+    from wsl_models.metrics.level_sets import UNDECIDED, best_overlaps  # numba is slow to import.
+
     cuts_T = (THRESHOLDS * int(levels.max())).astype(np.int64)
-    # Thresholds that keep the same pixels share one contour search, and so do both modes.
-    dropped_T = np.cumsum(np.bincount(levels.ravel(), minlength=256))[cuts_T]
-    _, firsts, search_T = np.unique(dropped_T, return_index=True, return_inverse=True)
-    searches = [_rectangles(levels, cut) for cut in cuts_T[firsts].tolist()]
-    starts = np.cumsum([0, *map(len, searches[:-1])])
-    iou_P = overlaps(_corners([rectangle for search in searches for rectangle in search]), true_G4)
-    best = np.stack([iou_P[starts], np.maximum.reduceat(iou_P, starts)])[:, search_T]
-    return np.asarray(best[:, None] >= np.array(IOU_PERCENTS)[:, None] / 100)
+    best = best_overlaps(np.ascontiguousarray(levels), np.ascontiguousarray(true_G4, np.int64))
+    for cut in set(cuts_T[best[0, cuts_T] == UNDECIDED].tolist()):
+        best[0, cut] = overlaps(_largest(levels, cut)[None], true_G4)[0]
+    return np.asarray(best[:, None, cuts_T] >= np.array(IOU_PERCENTS)[:, None] / 100)

@@ -53,10 +53,7 @@ def read_predictions(file: Location, dataset: Dataset, split: Split) -> list[lis
     label_of = {
         fold(key): at for column in ("id", "name") for at, c in enumerate(classes) if (key := getattr(c, column))
     }
-    try:
-        lines = [by_commas(line) for line in file.read().decode("utf-8-sig").splitlines()]
-    except UnicodeDecodeError:
-        raise UserError(f"{file} is not UTF-8. Save it as UTF-8 (in Excel: CSV UTF-8).") from None
+    lines = [by_commas(line) for line in file.text().splitlines()]
     given = {fold(tidy(cells[0])): cells[1:] for cells in lines if cells}
     ranked = []
     for name in split.rows["name"].to_pylist():

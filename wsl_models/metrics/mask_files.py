@@ -1,16 +1,12 @@
 """Masks as palette PNGs: writing ours, and scoring anyone's."""
 
 import functools
-import io
 import posixpath
 from collections import Counter
 
-import numpy as np
-from PIL import Image
-
 from data_prep.errors import BadFile, UserError
 from data_prep.images import is_image_name
-from data_prep.masks import ClassImage, Mask, encode_mask, voc_colour
+from data_prep.masks import ClassImage, Mask, voc_colour
 from data_prep.parallel import thread_map
 from data_prep.progress import Progress
 from data_prep.reader import Split
@@ -19,8 +15,6 @@ from data_prep.tree import Tree, fold, read_file
 from wsl_models.metrics.map_files import find_maps
 from wsl_models.metrics.segmentation import MaskCounts
 
-PALETTE = [channel for value in range(256) for channel in voc_colour(value)]
-
 
 def mask_names(split: Split) -> list[str]:
     """Each image's name with .png for its extension, or after it where two names differ in nothing else."""
@@ -28,16 +22,6 @@ def mask_names(split: Split) -> list[str]:
     stems = [posixpath.splitext(name)[0] if is_image_name(name) else name for name in names]
     uses = Counter(map(fold, stems))
     return [f"{stem if uses[fold(stem)] == 1 else name}.png" for name, stem in zip(names, stems, strict=True)]
-
-
-def palette_png(mask: Mask, classes: int) -> bytes:
-    """With VOC's palette, or as 16-bit grey where the classes outnumber it."""
-    if classes > 254:
-        return encode_mask(Image.fromarray(mask), classes)
-    image, buffer = Image.fromarray(mask.astype(np.uint8)), io.BytesIO()
-    image.putpalette(PALETTE)
-    image.save(buffer, "PNG")
-    return buffer.getvalue()
 
 
 def count_masks(masks: Location, split: Split, classes: int, progress: Progress) -> MaskCounts:

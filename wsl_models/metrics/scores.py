@@ -100,7 +100,7 @@ def report(counts: Counts, split: str, contours: str, threshold: float | None) -
     if counts.boxed:
         result["hits"] = {
             mode: {f"iou{bar}": curve.tolist() for bar, curve in zip(IOU_PERCENTS, curves, strict=True)}
-            for mode, curves in zip(("largest_contour", "all_contours"), counts.box_hits[0], strict=True)
+            for mode, curves in zip(("largest_contour", "all_contours", "merged"), counts.box_hits[0], strict=True)
         }
     return result
 

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 
 from data_prep.reader import Split
+from wsl_models.card import Card
 from wsl_models.frozen import FrozenMethod
 from wsl_models.mask_scoring import Segmented, score_masks
 from wsl_models.method import Outputs
 from wsl_models.refine import resize
 from wsl_models.segment.config import SegmentConfig
+from wsl_models.segment.finder import SegmentFinder
 from wsl_models.segment.model import Segmenter
 from wsl_models.tokens import Inputs
 from wsl_models.views import Rows
@@ -19,10 +21,11 @@ from wsl_models.views import Rows
 class SegmentMethod(FrozenMethod[SegmentConfig, Segmenter]):
     config_type = SegmentConfig
     min_steps, min_epochs = 1000, 10
-    with_attention = True
+    finder_type = SegmentFinder
 
-    def build(self, pretrained: bool) -> Segmenter:
-        return Segmenter(self.config, self.card.backbone.width, len(self.card.classes))
+    @staticmethod
+    def build(card: Card[SegmentConfig], bf16: bool, pretrained: bool) -> Segmenter:
+        return Segmenter(card.config, card.backbone.width, len(card.classes))
 
     def score(self, model: Segmenter, thresholds: dict[str, float], split: Split, outputs: Outputs) -> dict[str, Any]:
         patch = self.card.backbone.patch
@@ -30,7 +33,7 @@ class SegmentMethod(FrozenMethod[SegmentConfig, Segmenter]):
 
         def at_one_size(inputs: Inputs, rows: Rows, side: int) -> Iterator[torch.Tensor]:
             for tokens in self.token_batches(inputs, rows, side):
-                for maps in torch.cat(model.predict(tokens), dim=1):
+                for maps in torch.cat(model.predict(tokens)[:2], dim=1):
                     yield resize(maps, (sides[-1] // patch,) * 2)
 
         def predict(rows: Rows, whole: bool) -> Iterator[Segmented]:

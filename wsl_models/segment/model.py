@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wsl_models.layers import dropout
+from wsl_models.patches import affinity, peak_to_one, token_sum, units
 from wsl_models.segment.config import SegmentConfig
 from wsl_models.training.batches import Batch, Batches
 from wsl_models.training.learner import Learner
 
-AFFINITY_TEMPERATURE = 0.1
 TOP_SHARE = 1 / 24
 """The share of an image's patches that speak for a class."""
 LINEAR_RATE_FACTOR, LINEAR_DECAY, LINEAR_GAIN, LINEAR_BIAS = 7, 0.3, 4, -3
@@ -30,16 +30,7 @@ class Prediction(NamedTuple):
     probabilities_BKSS: Tensor
     ungated_BKSS: Tensor
     """Before the image's own guess at its classes is applied, for when its tags are known."""
-
-
-def affinity(units_BND: Tensor) -> Tensor:
-    """For each patch, weights over the image's patches that favour those like it."""
-    return (units_BND @ units_BND.mT / AFFINITY_TEMPERATURE).softmax(dim=-1)
-
-
-def peak_to_one(scores_BNC: Tensor) -> Tensor:
-    scores_BNC = scores_BNC.relu()
-    return scores_BNC / scores_BNC.amax(dim=1, keepdim=True).clamp(min=1e-6)
+    present_BC: Tensor
 
 
 def seed_targets(seeds_BNC: Tensor, low: float, high: float) -> Tensor:
@@ -69,8 +60,7 @@ class Segmenter(Learner):
         self.teacher = copy.deepcopy(self.decoder).requires_grad_(False)
 
     def start(self, batches: Batches) -> None:
-        totals, images = batches.first_sum(lambda inputs: inputs[:, 1:, :-1].mean(dim=1).sum(dim=0))
-        self.centre_D.copy_(totals / images)
+        self.centre_D.copy_(batches.first_mean(lambda batch: token_sum(batch.inputs)))
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         layers, quick = (self.class_maps, self.classifier), learning_rate * LINEAR_RATE_FACTOR
@@ -88,13 +78,9 @@ class Segmenter(Learner):
         if step % self.stage_steps == 0:
             self.teacher.load_state_dict(self.decoder.state_dict())
 
-    def _units(self, tokens: Tensor) -> Tensor:
-        """Tokens less the dataset's mean, at length 1, without their attention channel."""
-        return functional.normalize(tokens[..., :-1] - self.centre_D, dim=-1)
-
     def _tag_logits(self, class_token_BD: Tensor, units_BND: Tensor) -> tuple[Tensor, Tensor]:
         top = self.class_maps(LINEAR_GAIN * units_BND).topk(math.ceil(units_BND.shape[1] * TOP_SHARE), dim=1)
-        return top.values.mean(dim=1), self.classifier(LINEAR_GAIN * self._units(class_token_BD))
+        return top.values.mean(dim=1), self.classifier(LINEAR_GAIN * units(class_token_BD, self.centre_D))
 
     def seeds(self, units_BND: Tensor, attention_BN: Tensor) -> Tensor:
         """Class maps spread over like patches, and damped where the class token does not look, as at sky and water."""
@@ -118,7 +104,7 @@ class Segmenter(Learner):
         noise_BN, noise_BD = batch.noise(count + len(self.centre_D)).split([count, len(self.centre_D)], dim=1)
         drawn_BN = 1 + noise_BN.topk(min(self.config.patches, count), dim=1).indices
         patches_BND = tokens_BND[torch.arange(len(drawn_BN), device=drawn_BN.device)[:, None], drawn_BN]
-        units_BND = self._units(patches_BND)
+        units_BND = units(patches_BND, self.centre_D)
 
         tag_logits = self._tag_logits(tokens_BND[:, 0], units_BND)
         maps, classes = (functional.binary_cross_entropy_with_logits(logits, batch.tags_BC) for logits in tag_logits)
@@ -132,10 +118,11 @@ class Segmenter(Learner):
 
     @torch.no_grad()
     def predict(self, tokens_BND: Tensor) -> Prediction:
-        units_BND, side = self._units(tokens_BND[:, 1:]), math.isqrt(tokens_BND.shape[1] - 1)
+        units_BND, side = units(tokens_BND[:, 1:], self.centre_D), math.isqrt(tokens_BND.shape[1] - 1)
         believed_BNK = self.decoder(DECODER_GAIN * units_BND).softmax(dim=-1)
         believed_BNK = (believed_BNK + affinity(units_BND) @ believed_BNK) / 2
         present_BC = torch.stack(self._tag_logits(tokens_BND[:, 0], units_BND)).mean(dim=0).sigmoid()
         gate_B1K = functional.pad((present_BC / SURE).clamp(max=1), (1, 0), value=1)[:, None]
         gated_BNK = functional.normalize(believed_BNK * gate_B1K, p=1, dim=-1)
-        return Prediction(*(maps.mT.unflatten(2, (side, side)) for maps in (gated_BNK, believed_BNK)))
+        gated_BKSS, ungated_BKSS = (maps.mT.unflatten(2, (side, side)) for maps in (gated_BNK, believed_BNK))
+        return Prediction(gated_BKSS, ungated_BKSS, present_BC)

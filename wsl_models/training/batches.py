@@ -1,5 +1,6 @@
 """Training batches: inputs and tags, with no field that could hold a box or a mask."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -24,6 +25,8 @@ class Batch:
     inputs: Tensor
     tags_BC: Tensor
     """1 for each of an image's classes."""
+    tag_counts: list[int]
+    """The rows' sums, on the host, so that a step need not wait for the device to learn them."""
     seed: int
     step: int
     part: slice
@@ -37,10 +40,16 @@ class Batch:
 
     def pieces(self, size: int | None) -> list["Batch"]:
         """The batch in runs of at most `size` samples."""
-        size, first = size or len(self.inputs), self.part.start
+        count, first = len(self.inputs), self.part.start
         return [
-            replace(self, inputs=inputs, tags_BC=tags, part=slice(first + at * size, first + at * size + len(tags)))
-            for at, (inputs, tags) in enumerate(zip(self.inputs.split(size), self.tags_BC.split(size), strict=True))
+            replace(
+                self,
+                inputs=self.inputs[at:end],
+                tags_BC=self.tags_BC[at:end],
+                tag_counts=self.tag_counts[at:end],
+                part=slice(first + at, first + end),
+            )
+            for at, end in itertools.pairwise([*range(0, count, size or count), count])
         ]
 
 
@@ -57,13 +66,14 @@ class Batches:
     def __call__(self, steps: Iterable[int]) -> Iterator[Batch]:
         for step, loaded, tags in thread_map(self._load, steps, self.group.loaders):
             tags_BC = multi_hot(tags.to(self.group.device, non_blocking=True), self.classes)
-            yield Batch(self.inputs.finish(loaded), tags_BC, self.order.seed, step, self.part, self.order.batch_size)
+            inputs, counts = self.inputs.finish(loaded), (tags >= 0).sum(dim=1).tolist()
+            yield Batch(inputs, tags_BC, counts, self.order.seed, step, self.part, self.order.batch_size)
 
-    def first_sum(self, measure: Callable[[Tensor], Tensor]) -> tuple[Tensor, int]:
-        """A measure of the inputs, summed over the first batches on all workers, and the images in those."""
-        steps = min(self.order.steps_per_epoch, math.ceil(STARTING_IMAGES / self.order.batch_size))
-        total = sum((measure(batch.inputs) for batch in self(range(steps))), torch.tensor(0))
-        return global_sum(total), steps * self.order.batch_size
+    def first_mean(self, measure: Callable[[Batch], Tensor], images: int = STARTING_IMAGES) -> Tensor:
+        """The mean of a measure over the first images, on all workers. `measure` gives its sum over a batch."""
+        steps = min(self.order.steps_per_epoch, math.ceil(images / self.order.batch_size))
+        total = sum((measure(batch) for batch in self(range(steps))), torch.tensor(0))
+        return global_sum(total) / (steps * self.order.batch_size)
 
     def _load(self, step: int) -> tuple[int, Tensor, Tensor]:
         rows = self.order.batch(step)[self.part]

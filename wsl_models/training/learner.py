@@ -1,11 +1,14 @@
 """What the loop asks of a model, and what it tells whoever is watching."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor, nn
 
 from wsl_models.training.batches import Batch, Batches
+
+TRAINING = "Training"
+"""The loop's stage, as a reporter is told it."""
 
 
 class Learner(nn.Module):
@@ -31,6 +34,9 @@ class Learner(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Named losses, each a mean over the batch. `loss` is the one minimised."""
         raise NotImplementedError
+
+
+Model = TypeVar("Model", bound=Learner)
 
 
 class Validation(NamedTuple):

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from data_prep.errors import UserError
+from data_prep.errors import Stopped, UserError
 from wsl_models.group import Group, global_sum
 from wsl_models.training.batches import Batch, Batches
-from wsl_models.training.learner import Learner, Reporter, Validation
+from wsl_models.training.learner import TRAINING, Learner, Reporter, Validation
 from wsl_models.training.state import TrainingState
 
 CURVE_POINTS = 300
@@ -26,6 +26,8 @@ class Schedule:
     validate: Callable[[], Validation] | None = None
     """Called after each epoch."""
     patience: float = math.inf
+    look: Callable[[int], dict[str, float]] | None = None
+    """Called after each step, for metrics that do not steer training."""
 
 
 def distribute(model: Learner, group: Group) -> nn.Module:
@@ -56,20 +58,31 @@ def fit(
     log_every = math.ceil(schedule.steps / CURVE_POINTS)
     saved_at = logged_at = time.monotonic()
     logged_step = state.step
-    reporter.progress("Training", state.step * order.batch_size, schedule.steps * order.batch_size)
+
+    def report(values: dict[str, float]) -> None:
+        state.curves.append((state.step, values))
+        reporter.metrics(state.step, values)
+
+    def checkpoint() -> None:
+        if group.rank == 0:
+            _require_finite_weights(state)
+            save()
+
+    for point in state.curves:
+        reporter.metrics(*point)
+    reporter.progress(TRAINING, state.step * order.batch_size, schedule.steps * order.batch_size)
 
     for batch in batches(range(state.step, schedule.steps)):
         losses = backward(model, batch, group, state.model.micro_batch)
         state.advance(schedule.steps)
         last = state.step == schedule.steps
-        reporter.progress("Training", state.step * order.batch_size, schedule.steps * order.batch_size)
 
         if state.step % log_every == 0 or state.step == 1 or last:
             values = global_sum(torch.stack(list(losses.values()))).tolist()
             _require_finite(all(map(math.isfinite, values)), state.step)
             now = time.monotonic()
             rate = (state.step - logged_step) * order.batch_size / (now - logged_at)
-            reporter.metrics(state.step, dict(zip(losses, values, strict=True)) | {"images_per_second": rate})
+            report(dict(zip(losses, values, strict=True)) | {"images_per_second": rate})
             logged_at, logged_step = now, state.step
 
         if schedule.validate and (state.step % order.steps_per_epoch == 0 or last):
@@ -77,19 +90,34 @@ def fit(
             validation = schedule.validate()
             model.train()
             logged_at += time.monotonic() - began
-            reporter.metrics(state.step, {f"select/{name}": value for name, value in validation.metrics.items()})
+            report({f"select/{name}": value for name, value in validation.metrics.items()})
             state.record(epoch, validation.branches)
             if state.stale_epochs(epoch) >= schedule.patience and not last:
                 reporter.note(f"Stopping after epoch {epoch}: nothing improved in {schedule.patience} epochs.")
                 break
 
-        if group.rank == 0 and not last and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
-            _require_finite(all(weights.isfinite().all() for weights in model.parameters()), state.step)
-            save()
+        if schedule.look and (seen := schedule.look(state.step)):
+            model.train()
+            report(seen)
+
+        try:
+            reporter.progress(TRAINING, state.step * order.batch_size, schedule.steps * order.batch_size)
+        except Stopped:
+            checkpoint()
+            raise
+        if not last and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
+            checkpoint()
             saved_at = time.monotonic()
+    _require_finite_weights(state)
     state.keep_best()
+
+
+def _require_finite_weights(state: TrainingState) -> None:
+    _require_finite(all(values.isfinite().all() for values in state.model.state_dict().values()), state.step)
 
 
 def _require_finite(finite: bool, step: int) -> None:
     if not finite:
-        raise UserError(f"The loss is not finite at step {step}. Train again with a lower learning_rate=.")
+        raise UserError(
+            f"The loss is not finite (NaN or infinite) at step {step}. Train again with a lower learning_rate=."
+        )

@@ -27,6 +27,8 @@ class TrainingState:
         self.best: dict[str, dict[str, float]] = {}
         """Each branch's best validation `score`, and its `epoch`."""
         self._best_weights: dict[str, Tensor] = {}
+        self.curves: list[tuple[int, dict[str, float]]] = []
+        """Every step's reported metrics. A kill can lose the latest on their way to a tracker, but not these."""
 
     def advance(self, steps: int) -> None:
         """Apply the gradients, as one of `steps` steps."""
@@ -64,6 +66,7 @@ class TrainingState:
 
     def restore(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
         self.step, self.best = facts["step"], facts["best"]
+        self.curves = facts.get("curves", [])
         self.model.load_state_dict(_under("model.", tensors))
         self._best_weights = _under("best.", tensors)
         moments: dict[int, dict[str, Tensor]] = defaultdict(dict)

@@ -1,6 +1,6 @@
 """TriLite's settings. The defaults are the `trilite` recipe."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -8,18 +8,21 @@ from wsl_models.config import FrozenConfig
 
 
 class TriLiteConfig(FrozenConfig):
+    scoring_keys: ClassVar = (*FrozenConfig.scoring_keys, "contours")
+
     method: Literal["trilite"] = "trilite"
+    batch_size: int = Field(default=32, ge=1, description="Images a step, over all workers")
     alpha: float | None = Field(
         default=None, ge=0, description="Weight of the adversarial loss; by default classes / 2"
     )
     head: Literal["three", "binary"] = Field(default="three", description="three (with an ambiguous map) or binary")
-    start: Literal["centre", "random"] = Field(
-        default="centre", description="centre (from centre minus border) or random"
+    start: Literal["guide", "centre", "random"] = Field(
+        default="guide", description="guide (found from attention and tags; it shapes the map too), centre or random"
     )
     classifier: Literal["linear", "pretrained"] = Field(
         default="linear", description="linear, or pretrained: the backbone's frozen ImageNet head, if it has one"
     )
-    classifier_rate_factor: float = Field(default=10, gt=0, description="The linear layers' rate over the base rate")
+    classifier_rate_factor: float = Field(default=20, gt=0, description="The linear layers' rate over the base rate")
     map_dropout: float = Field(default=0.5, ge=0, lt=1, description="On the pooled foreground and background")
     class_dropout: float = Field(default=0.5, ge=0, lt=1, description="On the class token")
     use_select: bool = Field(
@@ -27,8 +30,8 @@ class TriLiteConfig(FrozenConfig):
     )
     patience: int = Field(default=5, ge=1, description="Epochs without a gain on the select split before stopping")
     threshold: float = Field(
-        default=0.5, ge=0, lt=1, description="The model's own threshold, unless a select split sets it"
+        default=0.47, ge=0, lt=1, description="The model's own threshold, unless a select split sets it"
     )
-    contours: Literal["largest", "all"] = Field(
-        default="largest", description="largest or all, for the *_loc_max scores"
+    contours: Literal["largest", "all", "merged"] = Field(
+        default="largest", description="largest, all, or merged into one box, for the *_loc_max scores"
     )

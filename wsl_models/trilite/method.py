@@ -1,41 +1,50 @@
 """How TriLite is set up, validated and scored."""
 
-import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from data_prep.errors import UserError
-from data_prep.images import decode
+from data_prep.images import checked_pixels, decode
 from data_prep.order import share
 from data_prep.parallel import thread_map
 from data_prep.reader import Dataset, Split
 from wsl_models import sheets
 from wsl_models.backbone import BackboneInfo
+from wsl_models.card import Card
 from wsl_models.features import FeatureCache
 from wsl_models.frozen import FrozenMethod
 from wsl_models.method import Outputs
 from wsl_models.metrics.counts import Counts, count_image
 from wsl_models.metrics.scores import best_threshold, figures_in, report
+from wsl_models.regions import bridged
 from wsl_models.tokens import Inputs
 from wsl_models.training.learner import Validation
 from wsl_models.training.loop import Schedule
 from wsl_models.trilite.config import TriLiteConfig
+from wsl_models.trilite.finder import EDGE_SIDE, TriLiteFinder, to_edges
 from wsl_models.trilite.imagenet_head import IMAGENET_CLASSES, imagenet_head, imagenet_indices
 from wsl_models.trilite.model import TriLite
 from wsl_models.trilite.pictures import draw
 from wsl_models.views import Rows, View
 
-Predicted = tuple[NDArray[np.float32], list[int]]
-"""An image's maps, and its five likeliest classes."""
+
+class Predicted(NamedTuple):
+    row: int
+    maps_RSS: Tensor
+    ranked: list[int]
+    """The five likeliest classes."""
+    features_ND: Tensor | None
 
 
 class TriLiteMethod(FrozenMethod[TriLiteConfig, TriLite]):
     config_type = TriLiteConfig
-    min_steps, min_epochs = 600, 5
+    min_steps, min_epochs = 200, 5
+    finder_type = TriLiteFinder
 
     @classmethod
     def settle(cls, config: TriLiteConfig, dataset: Dataset, backbone: BackboneInfo) -> tuple[TriLiteConfig, list[str]]:
@@ -55,7 +64,9 @@ class TriLiteMethod(FrozenMethod[TriLiteConfig, TriLite]):
                 f"With no annotated select split, the run keeps its last epoch and threshold={config.threshold}."
             )
         if len(manifest.classes) == 1:
-            notes.append("With one class the tags teach nothing, so the maps come from the starting weights alone.")
+            notes.append(
+                "With one class and no negatives, tags cannot tell the object from what goes with it: expect worse maps."
+            )
         return config.changed(settled), notes
 
     def caches(self) -> list[FeatureCache]:
@@ -64,10 +75,11 @@ class TriLiteMethod(FrozenMethod[TriLiteConfig, TriLite]):
             caches.append(self.cache(self.split("select"), View(self.config.crop)))
         return caches
 
-    def build(self, pretrained: bool) -> TriLite:
-        model = TriLite(self.config, self.card.backbone.width, len(self.card.classes))
-        if pretrained and self.config.classifier == "pretrained":
-            model.classifier.load_state_dict(imagenet_head(self.card.backbone, self.card.classes))
+    @staticmethod
+    def build(card: Card[TriLiteConfig], bf16: bool, pretrained: bool) -> TriLite:
+        model = TriLite(card.config, card.backbone.width, len(card.classes))
+        if pretrained and card.config.classifier == "pretrained":
+            model.classifier.load_state_dict(imagenet_head(card.backbone, card.classes))
         return model
 
     def schedule(self, model: TriLite) -> Schedule:
@@ -105,26 +117,38 @@ class TriLiteMethod(FrozenMethod[TriLiteConfig, TriLite]):
         counts = self._count(model, split, inputs, side, f"Scoring {split.name}")
         if outputs.pictures and self.group.rank == 0:
             rows = np.arange(min(sheets.PICTURES, len(split)))
-            for row, (maps, _) in enumerate(self._predict(model, inputs, rows, side)):
+            for predicted in self._predict(model, inputs, rows, side):
+                row, maps = predicted.row, [self._foreground(split, predicted), *predicted.maps_RSS[1:].numpy()]
                 picture = draw(decode(split.image(row), sheets.WIDTH), maps, thresholds["map"], split.truth(row))
                 (outputs.pictures / f"{split.name}-{row}.png").write(picture)
         return report(counts, split.name, self.config.contours, thresholds["map"])
 
     def _predict(self, model: TriLite, inputs: Inputs, rows: Rows, side: int) -> Iterator[Predicted]:
         model.eval()
-        for maps, logits in map(model.predict, self.token_batches(inputs, rows, side)):
-            ranked = logits.topk(min(5, logits.shape[1])).indices
-            yield from zip(maps.cpu().numpy(), ranked.tolist(), strict=True)
+        each_row = iter(rows.tolist())
+        for tokens in self.token_batches(inputs, rows, side):
+            maps, logits = model.predict(tokens)
+            ranked = logits.topk(min(5, logits.shape[1])).indices.tolist()
+            features = model.guide.centred(tokens).cpu() if model.guide else [None] * len(tokens)
+            for one in zip(maps.cpu(), ranked, features, strict=True):
+                yield Predicted(next(each_row), *one)
+
+    def _foreground(self, split: Split, predicted: Predicted) -> NDArray[np.float32]:
+        """The map that is scored. The paper's recipes take TriHead's as it is."""
+        if predicted.features_ND is None:
+            return predicted.maps_RSS[0].numpy()
+        scores = to_edges(checked_pixels(split.image(predicted.row), EDGE_SIDE), predicted.maps_RSS[0])
+        return bridged(scores.numpy(), self.config.threshold, predicted.features_ND.numpy())
 
     def _count(self, model: TriLite, split: Split, inputs: Inputs, side: int, stage: str) -> Counts:
         mine, classify = share(len(split), self.group.rank, self.group.size), self.knows_classes()
         rows = np.arange(len(split))[mine]
 
-        def count(item: tuple[int, Predicted]) -> Counts:
-            row, (maps, ranked) = item
-            return count_image(row, maps[0], ranked if classify else None, split.truth(row))
+        def count(predicted: Predicted) -> Counts:
+            row, ranked = predicted.row, predicted.ranked if classify else None
+            return count_image(row, self._foreground(split, predicted), ranked, split.truth(row))
 
-        total, predictions = Counts(), zip(itertools.count(mine.start), self._predict(model, inputs, rows, side))
+        total, predictions = Counts(), self._predict(model, inputs, rows, side)
         self.reporter.progress(stage, 0, len(split))
         for counts in thread_map(count, predictions, torch.get_num_threads()):
             total += counts

@@ -7,15 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wsl_models.kernels import compiled_on_gpu
 from wsl_models.layers import GlobalBatchNorm, dropout
+from wsl_models.patches import stretch
 from wsl_models.training.batches import Batch, Batches
 from wsl_models.training.learner import Learner
 from wsl_models.trilite.config import TriLiteConfig
+from wsl_models.trilite.guide import Guide
 from wsl_models.trilite.losses import background_loss, tag_loss
 from wsl_models.trilite.start import centre_direction
 
 REGIONS = ("foreground", "background", "ambiguous")
 POOL_EPSILON = 1e-6
+HEAD_POWER, GUIDE_POWER = 0.25, 0.95
 
 
 class Prediction(NamedTuple):
@@ -69,10 +73,13 @@ class TriLite(Learner):
         self.config = config
         self.head = TriHead(width, 3 if config.head == "three" else 2, classes)
         self.classifier = nn.Linear(width, classes).requires_grad_(config.classifier == "linear")
+        self.guide = Guide(width, classes) if config.start == "guide" else None
 
     def start(self, batches: Batches) -> None:
-        if self.config.start == "centre" and (direction_D := centre_direction(batches)).any():
-            self.head.point_along(direction_D)
+        if self.config.start != "random":
+            direction_D = self.guide.fit(batches) if self.guide else centre_direction(batches)
+            if direction_D.any():
+                self.head.point_along(direction_D)
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         linear = [p for layer in (self.head.linear, self.classifier) for p in layer.parameters() if p.requires_grad]
@@ -82,16 +89,19 @@ class TriLite(Learner):
         ]
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        config, tokens_BND = self.config, batch.inputs
+        return self._losses(batch.inputs[..., :-1], batch.tags_BC, batch.noise(3, self.classifier.in_features))
+
+    @compiled_on_gpu
+    def _losses(self, tokens_BND: Tensor, tags_BC: Tensor, noise_B3D: Tensor) -> dict[str, Tensor]:
+        config = self.config
         assert config.alpha is not None
-        noise_B3D = batch.noise(3, tokens_BND.shape[-1])
         pooled_B2D = pool_regions(tokens_BND, self.head(tokens_BND)[:, :2])
         logits_B2C = self.head.linear(dropout(pooled_B2D, config.map_dropout, noise_B3D[:, :2]))
         class_dropout = config.class_dropout if config.classifier == "linear" else 0
         logits_BC = self.classifier(dropout(tokens_BND[:, 0], class_dropout, noise_B3D[:, 2]))
-        foreground = tag_loss(logits_B2C[:, 0], batch.tags_BC)
-        background = background_loss(logits_B2C[:, 1], batch.tags_BC)
-        classification = tag_loss(logits_BC, batch.tags_BC)
+        foreground = tag_loss(logits_B2C[:, 0], tags_BC)
+        background = background_loss(logits_B2C[:, 1], tags_BC)
+        classification = tag_loss(logits_BC, tags_BC)
         return {
             "loss": foreground + config.alpha * background + classification,  # Eq. 6
             "loss_foreground": foreground,
@@ -100,6 +110,12 @@ class TriLite(Learner):
         }
 
     @torch.no_grad()
-    def predict(self, tokens_BND: Tensor) -> Prediction:
-        side = math.isqrt(tokens_BND.shape[1] - 1)
-        return Prediction(self.head(tokens_BND).unflatten(2, (side, side)), self.classifier(tokens_BND[:, 0]))
+    def predict(self, tokens_BND: Tensor, tags_BC: Tensor | None = None) -> Prediction:
+        """The guide looks for the classes that the classifier sees, unless the tags are known."""
+        side, plain_BND = math.isqrt(tokens_BND.shape[1] - 1), tokens_BND[..., :-1]
+        maps_BRN, logits_BC = self.head(plain_BND), self.classifier(plain_BND[:, 0])
+        if self.guide:
+            guide_BN = self.guide(tokens_BND, logits_BC.softmax(dim=1) if tags_BC is None else tags_BC)
+            foreground_BN = stretch(stretch(maps_BRN[:, 0]) ** HEAD_POWER * guide_BN**GUIDE_POWER)
+            maps_BRN = torch.cat([foreground_BN[:, None], maps_BRN[:, 1:]], dim=1)
+        return Prediction(maps_BRN.unflatten(2, (side, side)), logits_BC)

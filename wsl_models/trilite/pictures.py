@@ -15,7 +15,7 @@ from wsl_models.trilite.model import REGIONS
 TRUE, PREDICTED = (0, 230, 90), (255, 40, 40)
 
 
-def draw(photo: Image.Image, maps_RSS: NDArray[np.float32], threshold: float, truth: Truth) -> bytes:
+def draw(photo: Image.Image, maps_RSS: list[NDArray[np.float32]], threshold: float, truth: Truth) -> bytes:
     photo = sheets.thumbnail(photo)
     heat = {region: sheets.heat(photo, scores) for region, scores in zip(REGIONS, maps_RSS, strict=False)}
     return sheets.sheet({"predicted: red, true: green": _with_boxes(photo, maps_RSS[0], threshold, truth)} | heat)

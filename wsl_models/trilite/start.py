@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from wsl_models.patches import whitening
 from wsl_models.training.batches import Batches
 
 SHRINKAGE = 0.9
@@ -12,17 +13,14 @@ SHRINKAGE = 0.9
 
 def centre_direction(batches: Batches) -> Tensor:
     """The mean central token minus the mean border token, whitened with heavy shrinkage."""
-    totals, images = batches.first_sum(_moments)
-    moments = totals / images
+    moments = batches.first_mean(lambda batch: _moments(batch.inputs))
     contrast_D, mean_D, products_DD = moments[0], moments[1], moments[2:]
-    covariance_DD = products_DD - mean_D.outer(mean_D)
-    sphere_DD = torch.eye(len(mean_D), device=mean_D.device) * (covariance_DD.diagonal().mean() + 1e-9)
-    return torch.linalg.solve((1 - SHRINKAGE) * covariance_DD + SHRINKAGE * sphere_DD, contrast_D).float()
+    return (whitening(mean_D, products_DD, SHRINKAGE) @ contrast_D).float()
 
 
 def _moments(tokens_BND: Tensor) -> Tensor:
     """Summed over images: centre minus border, the mean token, and the mean outer product."""
-    patches_BND = tokens_BND[:, 1:]
+    patches_BND = tokens_BND[:, 1:, :-1]
     side = math.isqrt(patches_BND.shape[1])
     centre_SS, border_SS = patches_BND.new_zeros(side, side), patches_BND.new_ones(side, side)
     centre_SS[side // 4 : side - side // 4, side // 4 : side - side // 4] = 1

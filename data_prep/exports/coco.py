@@ -1,0 +1,41 @@
+"""COCO's instances file. With boxes only, CVAT imports each object as a rectangle."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pycocotools import mask as coco_masks
+
+from data_prep.exports.labels import Labels, json_list
+from data_prep.output_folder import OutputFolder
+
+
+def _annotations(labels: Labels, masks: bool) -> Iterator[dict[str, Any]]:
+    pairs = ((photo, found) for photo in labels.photos for found in photo.objects)
+    for number, (photo, found) in enumerate(pairs, start=1):
+        x0, y0, x1, y1 = found.box
+        yield {
+            "id": number,
+            "image_id": photo.row + 1,
+            "category_id": found.label + 1,
+            "bbox": [x0, y0, x1 - x0, y1 - y0],
+            "score": found.score,
+            "area": int(coco_masks.area(found.rle)) if masks else (x1 - x0) * (y1 - y0),
+            "iscrowd": 0,
+            "segmentation": found.rle if masks else [],
+        }
+
+
+def write(labels: Labels, out: OutputFolder, top: str, masks: bool) -> None:
+    def text() -> Iterator[str]:
+        yield f'{{"info": {json.dumps({"description": "Model-labelled by wslab"})}, "licenses": [],\n"categories": '
+        yield from json_list({"id": at, "name": name, "supercategory": ""} for at, name in enumerate(labels.classes, 1))
+        yield ',\n"images": '
+        yield from json_list(
+            {"id": p.row + 1, "file_name": p.name, "width": p.size[0], "height": p.size[1]} for p in labels.photos
+        )
+        yield ',\n"annotations": '
+        yield from json_list(_annotations(labels, masks))
+        yield "}\n"
+
+    out.write(top, text())

@@ -1,0 +1,59 @@
+"""A Pascal VOC folder: XML boxes, palette PNGs of classes and of objects, and copies of the photos."""
+
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+
+from data_prep.exports.labels import Labelled, Labels, flat_names
+from data_prep.images import plain_jpeg
+from data_prep.masks import palette_png, voc_colour
+from data_prep.output_folder import OutputFolder
+
+
+def xml_text(text: str) -> str:
+    """XML has no way to write a control character."""
+    return re.sub(r"[\x00-\x1f\ufffe\uffff]", " ", text)
+
+
+def _add(parent: ElementTree.Element, tag: str, **children: object) -> ElementTree.Element:
+    element = ElementTree.SubElement(parent, tag)
+    for name, value in children.items():
+        ElementTree.SubElement(element, name).text = xml_text(str(value))
+    return element
+
+
+def _annotation(photo: Labelled, file: str, classes: list[str]) -> bytes:
+    root = _add(
+        ElementTree.Element("all"), "annotation", folder="JPEGImages", filename=file, path=photo.name, segmented=1
+    )
+    _add(root, "size", width=photo.size[0], height=photo.size[1], depth=3)
+    for found in photo.objects:
+        x0, y0, x1, y1 = found.box
+        cut = int(0 in (x0, y0, photo.size[0] - x1, photo.size[1] - y1))
+        item = _add(
+            root, "object", name=classes[found.label], pose="Unspecified", truncated=cut, difficult=0, score=found.score
+        )
+        _add(item, "bndbox", xmin=x0 + 1, ymin=y0 + 1, xmax=x1, ymax=y1)  # VOC counts pixels from 1.
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, "utf-8"))
+
+
+def write(labels: Labels, out: OutputFolder, top: str) -> None:
+    names = flat_names(labels.photos)
+
+    def one(photo: Labelled) -> None:
+        name, objects = names[photo.row], np.zeros(photo.size[::-1], np.uint16)
+        for number, found in reversed(list(enumerate(photo.objects, start=1))):
+            objects[found.mask()] = number
+        classes = np.array([0, *(found.label + 1 for found in photo.objects)], np.uint16)[objects]
+        out.write(f"{top}/JPEGImages/{name}.jpg", plain_jpeg(labels.image(photo.row)))
+        out.write(f"{top}/Annotations/{name}.xml", _annotation(photo, f"{name}.jpg", labels.classes))
+        out.write(f"{top}/SegmentationClass/{name}.png", palette_png(classes, len(labels.classes)))
+        out.write(f"{top}/SegmentationObject/{name}.png", palette_png(objects, len(photo.objects)))
+
+    labels.each(one)
+    for task in ("Main", "Segmentation"):
+        out.write(f"{top}/ImageSets/{task}/train.txt", (f"{name}\n" for name in names.values()))
+    each = enumerate(["background", *map(xml_text, labels.classes)])
+    out.write(f"{top}/labelmap.txt", (f"{name}:{','.join(map(str, voc_colour(at)))}::\n" for at, name in each))

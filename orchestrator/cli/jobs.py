@@ -1,0 +1,107 @@
+"""Commands about a cluster's queue: submit, and jobs."""
+
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import typer
+
+from orchestrator.cli.options import Json
+from orchestrator.cli.output import Result, show
+
+PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
+Address = Annotated[
+    str | None, typer.Option(help="The Ray dashboard's URL. Default: $RAY_API_SERVER_ADDRESS, or `wslab cluster up`'s.")
+]
+JobId = Annotated[str, typer.Argument(help="As `wslab jobs` lists it.")]
+jobs = typer.Typer(help="List a cluster's jobs, follow one's log, or stop one.", rich_markup_mode=None)
+
+
+def submit(
+    context: typer.Context,
+    command: Annotated[Literal["train", "sweep"], typer.Argument(help="Followed by that command's own arguments.")],
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Send a training run or a sweep to a cluster's queue, with this code, and return at once."""
+    from orchestrator.display import Display
+    from orchestrator.placement import Request
+    from orchestrator.recipes import find_recipe, parse_settings
+    from orchestrator.scheduler import Jobs
+    from orchestrator.sweeps.space import Space
+    from orchestrator.workspace import Workspace
+
+    root: Any = context.find_root().command
+    given = root.commands[command].make_context(command, list(context.args)).params
+    recipe, settings = find_recipe(given["recipe"]).config, parse_settings(given["settings"] or [])
+    each = [settings]
+    if command == "sweep":
+        space = Space.parse(settings, recipe, given["seeds"])
+        each = [space.settings(point, space.seeds[0]) for point in space.grid()]
+    requests = {Request(config.workers, config.device, config.batch_size) for config in map(recipe.changed, each)}
+    workspace = Workspace.at(given["workspace"])
+    workspace.dataset(given["data"])  # An address that holds credentials is refused here, and not sent.
+    workspace.run(given["name"] or "unnamed")
+    title = f"{command} {given['name'] or given['recipe']}"
+    job = Jobs(address).submit([command, *context.args], title, list(requests), Display().note)
+    show({"id": job}, as_json, lambda _: iter([f"Submitted {job}. Follow it with `wslab jobs logs {job} --follow`."]))
+
+
+def _job_lines(result: Result) -> Iterator[str]:
+    for job in result["jobs"]:
+        yield f"{job['id']}  {job['state']:<9}  {job['job']}"
+        details = (job["waiting_for"] and f"Waiting for {job['waiting_for']}", job["progress"], job["mlflow"])
+        yield from (f"    {detail}" for detail in details if detail)
+    if not result["jobs"]:
+        yield "There are no jobs."
+
+
+@jobs.command("list")
+def list_jobs(address: Address = None, as_json: Json = False) -> None:
+    """Show each job's state, what it is waiting for, its progress and its MLflow link."""
+    from orchestrator.scheduler import Jobs
+
+    show({"jobs": Jobs(address).recent()}, as_json, _job_lines)
+
+
+@jobs.callback(invoke_without_command=True)
+def _by_default(context: typer.Context, address: Address = None, as_json: Json = False) -> None:
+    if context.invoked_subcommand is None:
+        list_jobs(address, as_json)
+    else:
+        context.default_map = {context.invoked_subcommand: {"address": address, "as_json": as_json}}
+
+
+@jobs.command()
+def logs(
+    job: JobId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Print a job's output."""
+    import asyncio
+
+    from orchestrator.display import printable
+    from orchestrator.scheduler import Jobs
+
+    queue = Jobs(address)
+
+    async def print_as_it_comes() -> None:
+        async for text in queue.follow(job):
+            print(printable(text), end="", flush=True, file=sys.stderr if as_json else sys.stdout)
+
+    if follow:
+        asyncio.run(print_as_it_comes())
+    if as_json or not follow:
+        result = {"id": job, "state": queue.state(job).value.lower(), "log": queue.log(job)}
+        show(result, as_json, lambda _: iter(result["log"].splitlines()))
+
+
+@jobs.command()
+def stop(job: JobId, address: Address = None, as_json: Json = False) -> None:
+    """Stop a job at a checkpoint. Submitting it again resumes it."""
+    from orchestrator.scheduler import Jobs
+
+    state = Jobs(address).stop(job)
+    show({"id": job, "state": state}, as_json, lambda _: iter([f"{job} is {state}."]))

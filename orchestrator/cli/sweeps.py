@@ -1,0 +1,73 @@
+"""Commands about many runs: sweep and compare."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+import typer
+
+from data_prep.errors import UserError
+from orchestrator.cli.options import DatasetOption, Json, RecipeArgument, WorkspaceAddress
+from orchestrator.cli.output import Result, show, table
+
+SPACE_HELP = "key=a,b,c is a grid, key=low:high or low:high:log a range, a/b=1/2,3/4 pairs, and key=a a fixed value."
+
+
+def _table_lines(result: Result) -> Iterator[str]:
+    from orchestrator import tables
+
+    yield from table(tables.cells(result), left=len(result["settings"]) or 1)
+    yield tables.caption(result)
+    if "folder" in result:
+        yield f"Tables and plots: {result['folder']}"
+
+
+def sweep(
+    recipe: RecipeArgument,
+    data: DatasetOption,
+    name: Annotated[str, typer.Option(help="The sweep's name. Its trials are the runs NAME.key=value.")],
+    settings: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUES]...", help=SPACE_HELP)] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, max=1000, help="Repeat each setting on seeds 0 to N - 1.")] = None,
+    trials: Annotated[
+        int | None, typer.Option(min=1, help="Settings that Optuna tries in ranges. Default: 20.")
+    ] = None,
+    asha: Annotated[bool, typer.Option("--asha", help="End trials that fall behind on the select split.")] = False,
+    metric: Annotated[str | None, typer.Option(help="To rank by. Default: gt_loc, pxap or miou.")] = None,
+    parallel: Annotated[int | None, typer.Option(min=1, help="Trials at a time. Default: as many as fit.")] = None,
+    workspace: WorkspaceAddress = None,
+    as_json: Json = False,
+) -> None:
+    """Train and score a recipe at many settings. The same command again resumes."""
+    from orchestrator.recipes import find_recipe, parse_settings
+    from orchestrator.sweeps.space import Space
+
+    space = Space.parse(parse_settings(settings or []), find_recipe(recipe).config, seeds)
+
+    from orchestrator.display import Display
+    from orchestrator.sweeps import sweep as sweeping
+    from orchestrator.sweeps.plan import Options
+    from orchestrator.workspace import Workspace
+
+    with Display() as display:
+        options = Options(trials, asha, metric, parallel)
+        result = sweeping.sweep(recipe, data, name, space, options, Workspace.at(workspace), display)
+        if result["state"] == "interrupted":
+            display.note(result["summary"])
+    show(result, as_json, _table_lines)
+    if result["state"] != "finished":
+        raise UserError(result["summary"]) if result["state"] == "failed" else KeyboardInterrupt
+
+
+def compare(
+    runs: Annotated[list[str], typer.Argument(help="Names of runs or sweeps.")],
+    form: Annotated[Literal["text", "markdown", "csv", "latex"], typer.Option("--format")] = "text",
+    workspace: WorkspaceAddress = None,
+    as_json: Json = False,
+) -> None:
+    """Print runs' scores side by side, with the mean and spread over seeds."""
+    from orchestrator import comparison, tables
+    from orchestrator.workspace import Workspace
+
+    def lines(result: Result) -> Iterator[str]:
+        return _table_lines(result) if form == "text" else iter(tables.FORMATS[form][1](result).splitlines())
+
+    show(comparison.compare(runs, Workspace.at(workspace)), as_json, lines)

@@ -1,0 +1,98 @@
+"""`predict`: a run's objects in untagged photos, here or over a cluster."""
+
+import contextlib
+import functools
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from data_prep.errors import BadFile, UserError
+from data_prep.exports.labels import Labelled, Labels, Spool
+from data_prep.manifest import Skipped
+from data_prep.parallel import Mapper, thread_map
+from data_prep.storage import locate
+from orchestrator.cluster import cluster_address
+from orchestrator.photo_sets import PhotoSet
+from orchestrator.placement import Capacity, Request
+from orchestrator.predictor import Predictor
+from orchestrator.ray_session import connected, task_mapper
+from orchestrator.results import Destination
+from orchestrator.runs import Run
+from orchestrator.sharing import require_shared
+from orchestrator.workspace import Workspace
+from wsl_models.training.checkpoint import Checkpoint
+from wsl_models.training.learner import Reporter
+
+PHOTOS_A_TASK = 16
+FEW = 32
+"""Photos that are done here sooner than a cluster could load the model."""
+Item = tuple[int, str, bytes | BadFile]
+
+
+@functools.lru_cache(maxsize=1)
+def _predictor(stored: Checkpoint, sha256: str, device: str, settings: str) -> Predictor:
+    return Predictor(stored, device, json.loads(settings))
+
+
+def _find(model: tuple[Checkpoint, str, str, str], items: list[Item]) -> tuple[list[Labelled], list[Skipped]]:
+    predictor, good, bad = _predictor(*model), [], []
+
+    def opened(item: Item) -> Any:
+        try:
+            return item[2] if isinstance(item[2], BadFile) else predictor.open(item[2])
+        except BadFile as error:
+            return error
+
+    for (row, name, _), photo in zip(items, thread_map(opened, items), strict=True):
+        if isinstance(photo, BadFile):
+            bad.append(Skipped(name=name, split="", cause=str(photo)))
+        else:
+            good.append((row, name, photo))
+    found = predictor.find(photo for *_, photo in good)
+    return [
+        Labelled(row, name, photo[1], objects) for (row, name, photo), objects in zip(good, found, strict=True)
+    ], bad
+
+
+def _tasks(photos: PhotoSet) -> Iterator[list[Item]]:
+    """Files are read here, so that a cluster's other nodes need not see them."""
+
+    def item(row: int) -> Item:
+        try:
+            return row, photos.names[row], photos.read(row)
+        except BadFile as error:
+            return row, photos.names[row], error
+
+    rows = range(len(photos.names))
+    return thread_map(lambda at: list(map(item, rows[at : at + PHOTOS_A_TASK])), rows[::PHOTOS_A_TASK], threads=2)
+
+
+def predict(
+    name: str,
+    photos: PhotoSet,
+    destination: Destination,
+    device: str,
+    settings: Mapping[str, str],
+    workspace: Workspace,
+    display: Reporter,
+) -> dict[str, Any]:
+    run, total, done = Run.trained(workspace.run(name)), len(photos.names), 0
+    classes, skipped = run.card.for_scoring(settings).class_names, list[Skipped]()
+    with contextlib.ExitStack() as stack:
+        spool = Spool(locate(stack.enter_context(tempfile.TemporaryDirectory(prefix="wslab-"))))
+        mapper: Mapper = map
+        if total > FEW and cluster_address():
+            stack.enter_context(connected())
+            require_shared(workspace, tracked=False)
+            device = Request(1, device, 1).place(Capacity.of_ray()).device
+            mapper = task_mapper(this_node_only=False, on_gpu=device == "cuda")
+        model = (run.files.model, run.files.model.facts()["sha256"], device, json.dumps(settings))
+        display.progress("Predicting", 0, total)
+        for good, bad in mapper(functools.partial(_find, model), _tasks(photos)):
+            spool.add(good)
+            skipped += bad
+            display.progress("Predicting", done := done + len(good) + len(bad), total)
+        if len(skipped) == total:
+            raise UserError(f"No image could be read, starting with {skipped[0].name}: {skipped[0].cause}.")
+        return {"run": name} | destination.fill(Labels(photos.folder, classes, spool, photos.read), {}, skipped)

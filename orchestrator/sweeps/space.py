@@ -1,0 +1,141 @@
+"""What a sweep varies, from the settings as they are typed."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, get_args
+
+from data_prep.errors import UserError
+from wsl_models.config import PLACEMENT, RunConfig
+
+MAX_TRIALS = 10_000
+DEFAULT = "default"
+"""As a value, this leaves the key as the recipe has it."""
+_NUMBER = r"[-+]?[\d.]+(?:e[-+]?\d+)?"
+Point = dict[str, str]
+"""A value for each axis. An axis such as `a/b` moves several keys together."""
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    log: bool
+    whole: bool
+
+
+def settings_of(point: Mapping[str, str]) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for axis, value in point.items():
+        keys = axis.split("/")
+        values = value.split("/") if len(keys) > 1 else [value]
+        if len(values) != len(keys):
+            raise UserError(f"{axis}={value} needs a value for each of its {len(keys)} keys, with / between them.")
+        settings |= dict(zip(keys, values, strict=True))
+    return settings
+
+
+def _range(key: str, text: str, config: RunConfig) -> Range | None:
+    if not (match := re.fullmatch(rf"({_NUMBER}):({_NUMBER})(:log)?", text, re.IGNORECASE)):
+        return None
+    ends = [getattr(config.changed({key: end}), key) for end in match.group(1, 2)]
+    annotation = type(config).model_fields[key].annotation
+    if key == "seed" or not {int, float} & {annotation, *get_args(annotation)}:
+        raise UserError(f"{key} cannot take a range. List its values, as {key}=a,b,c.")
+    if not ends[0] < ends[1] or (match[3] and ends[0] <= 0):
+        raise UserError(f"{key}={text} is not a range. Write low:high, or low:high:log with low above 0.")
+    return Range(ends[0], ends[1], bool(match[3]), isinstance(ends[0], int))
+
+
+@dataclass(frozen=True)
+class Space:
+    fixed: dict[str, str]
+    axes: dict[str, list[str] | Range]
+    seeds: list[str]
+
+    @classmethod
+    def parse(cls, settings: Mapping[str, str], config: RunConfig, repeats: int | None = None) -> "Space":
+        keys = [key for axis in settings for key in axis.split("/")]
+        if twice := [
+            key for key in keys + ["seed"] * bool(repeats) if keys.count(key) + (key == "seed" and bool(repeats)) > 1
+        ]:
+            raise UserError(f"{twice[0]} is given twice. Keep one.")
+        fixed, axes = dict[str, str](), dict[str, list[str] | Range]()
+        for axis, text in settings.items():
+            values = list(dict.fromkeys(value.strip() for value in text.split(",") if value.strip()))
+            if span := _range(axis, text, config):
+                axes[axis] = span
+            elif len(values) > 1:
+                axes[axis] = values
+            else:
+                fixed |= settings_of({axis: "".join(values)})
+        seeds = axes.pop("seed", None) or [fixed.pop("seed", str(config.seed))]
+        space = cls(fixed, axes, [str(seed) for seed in (range(repeats) if repeats else seeds)])
+        space.check_size(math.prod(len(values) for values in axes.values() if isinstance(values, list)))
+        for point in space.grid():
+            for seed in space.seeds:
+                config.changed(space.settings(point, seed))
+        return space
+
+    def check_size(self, points: int) -> None:
+        if (trials := points * len(self.seeds)) > MAX_TRIALS:
+            raise UserError(f"The sweep has {trials:,} trials, over the limit of {MAX_TRIALS:,}. List fewer values.")
+
+    @property
+    def has_ranges(self) -> bool:
+        return any(isinstance(values, Range) for values in self.axes.values())
+
+    def grid(self) -> list[Point]:
+        """Every combination. A range stands as its low end."""
+        each = ([str(values.low)] if isinstance(values, Range) else values for values in self.axes.values())
+        return [dict(zip(self.axes, values, strict=True)) for values in itertools.product(*each)]
+
+    def settings(self, point: Point, seed: str) -> dict[str, str]:
+        given = self.fixed | settings_of(point) | {"seed": seed}
+        return {key: value for key, value in given.items() if value.lower() != DEFAULT}
+
+    def identity(self) -> dict[str, Any]:
+        """What must be the same for a sweep to resume."""
+        axes = {
+            axis: f"{v.low:g}:{v.high:g}{':log' * v.log}" if isinstance(v, Range) else ",".join(v)
+            for axis, v in self.axes.items()
+        }
+        return {k: v for k, v in self.fixed.items() if k not in PLACEMENT} | axes | {"seed": ",".join(self.seeds)}
+
+    def suggest(self, history: Sequence[tuple[Point, float | None]], multiples: Mapping[str, int]) -> Point | None:
+        """Optuna's next point, given the earlier ones and their scores, or None if it finds no new one."""
+        import optuna
+        from optuna import distributions
+
+        kinds: dict[str, distributions.BaseDistribution] = {}
+        for axis, v in self.axes.items():
+            if not isinstance(v, Range):
+                kinds[axis] = distributions.CategoricalDistribution(v)
+            elif v.whole:
+                kinds[axis] = distributions.IntDistribution(
+                    int(v.low), int(v.high), v.log, 1 if v.log else multiples.get(axis, 1)
+                )
+            else:
+                kinds[axis] = distributions.FloatDistribution(v.low, v.high, v.log)
+
+        def stored(axis: str, text: str) -> Any:
+            v = self.axes[axis]
+            return (int if v.whole else float)(min(max(float(text), v.low), v.high)) if isinstance(v, Range) else text
+
+        def typed(axis: str, value: Any) -> str:
+            if isinstance(value, int):
+                return str(round(value / multiples.get(axis, 1)) * multiples.get(axis, 1))
+            return str(stored(axis, f"{value:.4g}")) if isinstance(value, float) else str(value)
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=len(history)))
+        for point, score in history:
+            if score is not None:
+                params = {axis: stored(axis, text) for axis, text in point.items()}
+                study.add_trial(optuna.trial.create_trial(params=params, distributions=kinds, value=score))
+        for _ in range(100):
+            point = {axis: typed(axis, value) for axis, value in study.ask(kinds).params.items()}
+            if all(point != earlier for earlier, _ in history):
+                return point
+        return None
