@@ -39,9 +39,14 @@ def _texture(kind: str, across: Pixels, down: Pixels, random: np.random.Generato
     return np.asarray(bright + (0.5 + 4 * wave).clip(0, 1)[..., None] * (random.choice([15, 245]) - bright))
 
 
-def draw_scene(kind: str, random: np.random.Generator) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-    """A picture, and where its object is."""
+def draw_scene(
+    kind: str, random: np.random.Generator, small: bool = False
+) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+    """A picture, and where its object is. A `small` object lies outside the middle half of the picture."""
     centre, radii = random.uniform(0.32, 0.68, 2) * SIDE, random.uniform(0.17, 0.28, 2) * SIDE
+    if small:
+        outermost = random.choice([-1, 1]) * random.uniform(0.27, 0.36)
+        centre, radii = (0.5 + random.permutation([outermost, random.uniform(-0.36, 0.36)])) * SIDE, radii * 0.45
     down, across = np.indices((SIDE, SIDE)) - centre[:, None, None]
     wobble = 1 + 0.12 * np.sin(random.integers(2, 6) * np.arctan2(down, across) + random.uniform(0, 2 * np.pi))
     distance = np.hypot(down / radii[0], across / radii[1]) / wobble
@@ -50,14 +55,14 @@ def draw_scene(kind: str, random: np.random.Generator) -> tuple[NDArray[np.uint8
     return pixels.clip(0, 255).astype(np.uint8), distance < 1
 
 
-def draw_dataset(folder: Path, sizes: dict[str, int]) -> None:
+def draw_dataset(folder: Path, sizes: dict[str, int], small: bool = False) -> None:
     random = np.random.default_rng(0)
     for split, count in sizes.items():
         files: dict[str, list[str]] = {"image_ids": [], "class_labels": [], "localization": []}
         for number in range(count):
             label = number % len(CLASSES)
             name = f"{split}/{CLASSES[label]}/{number}.jpg"
-            pixels, inside = draw_scene(CLASSES[label], random)
+            pixels, inside = draw_scene(CLASSES[label], random, small)
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(folder / name, quality=92)
             x, y, width, height = cv2.boundingRect(inside.astype(np.uint8))

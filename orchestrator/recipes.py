@@ -34,7 +34,7 @@ class Recipe:
 
 
 _PAPER = TriLiteConfig(
-    features="live", start="random", use_select=True, test_size=448, classifier_rate_factor=10, threshold=0.5
+    features="live", start="random", use_select=True, test_size=448, classifier_rate_factor=10
 )
 
 RECIPES = {

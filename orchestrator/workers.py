@@ -44,7 +44,7 @@ def waiting_note(wanted: object) -> str:
 
 
 def _wait_for_room(request: Request, placement: Placement, reporter: Reporter) -> Placement:
-    """Queue in Ray's scheduler for all the workers at once, holding nothing meanwhile. An autoscaler sees the demand."""
+    """Queue in Ray's scheduler for all the workers at once, holding nothing meanwhile. An autoscaler sees this."""
     from ray.util.placement_group import placement_group, remove_placement_group
 
     noted = False

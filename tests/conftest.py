@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import shutil
@@ -16,7 +17,7 @@ from data_prep.errors import UserError
 from data_prep.storage import locate
 from orchestrator.cli import main
 from orchestrator.cluster import end_tree, free_port, is_listening, loopback_only
-from tests.helpers import packed, voc_files, write, wsol_files
+from tests.helpers import SMALL, as_settings, card_for, packed, voc_files, write, wsol_files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -158,3 +159,32 @@ def tiny_dataset(tiny_source, tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_voc(tmp_path_factory):
     return packed(write(tmp_path_factory.mktemp("source"), voc_files()), tmp_path_factory.mktemp("dataset"))
+
+
+@pytest.fixture
+def tiny_card(tiny_dataset, tiny_backbone):
+    def card(recipe="trilite", dataset=tiny_dataset, **settings):
+        return card_for(dataset, recipe, **SMALL | {"backbone": tiny_backbone, "steps": 10} | settings)
+
+    return card
+
+
+@pytest.fixture
+def small(tiny_backbone):
+    """Settings for a TriLite run of a moment, as typed."""
+    return as_settings(SMALL | {"backbone": tiny_backbone})
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+
+    @contextlib.contextmanager
+    def page():
+        with sync_playwright() as playwright:
+            only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+            yield playwright.chromium.launch(executable_path=chromium, args=[only_loopback]).new_page()
+
+    return page

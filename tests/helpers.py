@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from data_prep.pack import PackOptions, pack
 from data_prep.reader import Dataset
 from data_prep.storage import locate
 from orchestrator.recipes import find_recipe
+from orchestrator.tracking_store import open_store
+from orchestrator.workspace import Workspace
 from wsl_models import backbone, run
 from wsl_models.card import Card
 from wsl_models.group import Group
@@ -147,7 +150,7 @@ def gradients(card, dataset, folder):
     order = Order(split.shard_sizes, card.config.batch_size, 0)
     batches = Batches(split, len(card.classes), method.training_inputs(split), order, bench.group)
     torch.manual_seed(0)
-    model = method.build(pretrained=True)
+    model = method.build(card, method.bf16, pretrained=True)
     model.start(batches)
     wrapped = distribute(model, bench.group)
     backward(wrapped, next(batches([5])), bench.group, model.micro_batch)
@@ -182,3 +185,18 @@ def wslab(*arguments, **options):
 
 def as_settings(settings):
     return [f"{key}={value}" for key, value in settings.items()]
+
+
+def tracked_runs():
+    client, experiment = open_store(Workspace.at())
+    return client, client.search_runs([experiment])
+
+
+def until(condition, process=None, seconds=180):
+    """The condition's first true value. The process must last until then."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert process is None or process.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return value

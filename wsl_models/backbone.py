@@ -20,7 +20,7 @@ ALIASES = {
     "deit": "deit_small_patch16_224.fb_in1k",
 }
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
-TOKENS_A_CALL = {"cpu": 1400, "cuda": 65536}
+TOKENS_A_CALL = {"cpu": 2400, "cuda": 65536}
 """Few enough to stay in a CPU's cache; enough to fill a GPU."""
 
 
@@ -162,6 +162,7 @@ class FrozenBackbone:
 
     @functools.cached_property
     def _encoder(self) -> Encoder:
+        kernels.keep_freed_memory()
         encoder = Encoder(self.info).to(self.device)
         if self.device.type == "cpu" and kernels.onednn_is_faster(self.bf16):
             kernels.pack_linear_layers(encoder.vit.blocks, self.bf16)
@@ -175,5 +176,6 @@ class FrozenBackbone:
     def __call__(self, images_BHW3: Tensor) -> Tensor:
         encoder = self._encoder
         parts = images_BHW3.to(self.device, non_blocking=True).split(self.images_a_call(images_BHW3.shape[1]))
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-            return torch.cat([encoder(part) for part in parts])
+        with kernels.mixed_precision(self.device, self.bf16):
+            tokens = [encoder(part) for part in parts]
+        return torch.cat(tokens)

@@ -1,6 +1,6 @@
 """Photos whose tags the other photos contradict. N photos, D width, C classes.
 
-A ridge regression from class tokens to tags gives, in closed form, what it would say of each photo had it never seen it.
+A ridge regression from class tokens to tags gives, in closed form, what it would say of a photo it had not seen.
 """
 
 from collections.abc import Iterator

@@ -1,14 +1,32 @@
 """Faster ways to run timm's blocks, which leave their definition alone."""
 
+import contextlib
+import ctypes
 import functools
-from collections.abc import Callable, Iterable
+import math
+import platform
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 ROWS_HINT = 1024
+MAX_WEIGHT = 2.0**100
+MAX_ATTENTION_BYTES = 28_000_000
+"""Of the matrices made at once. Larger blocks would come fresh from the system each time, and miss the cache."""
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """glibc hands each freed tensor back to the system, and the next one then pays a fault for every page."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option, size in ((trim_threshold, 2**28), (mmap_threshold, 2**25)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def onednn_is_faster(bf16: bool) -> bool:
@@ -32,9 +50,16 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, *self.activation)
 
 
-def pack_linear_layers(blocks: nn.Module, bf16: bool) -> None:
-    from timm.layers import Mlp
+def pack_linear_layers(blocks: Any, bf16: bool) -> None:
+    from timm.layers import LayerScale, Mlp
+    from timm.models.vision_transformer import Block
 
+    for block in blocks.children():
+        if type(block) is Block and type(block.ls1) is LayerScale and type(block.mlp) is Mlp:
+            for last, scale in ((block.attn.proj, block.ls1.gamma), (block.mlp.fc2, block.ls2.gamma)):
+                for values in last.parameters():
+                    values.data = (values.data.t() * scale).t()
+            block.ls1 = block.ls2 = nn.Identity()
     for parent in list(blocks.modules()):
         for name, layer in list(parent.named_children()):
             if type(layer) is nn.Linear:
@@ -42,6 +67,48 @@ def pack_linear_layers(blocks: nn.Module, bf16: bool) -> None:
                 setattr(parent, name, PackedLinear(layer, torch.bfloat16 if bf16 else torch.float32, gelu))
                 if gelu:
                     parent.act = nn.Identity()
+
+
+def _attend(queries_HND: Tensor, keys_HND: Tensor, values_HND: Tensor) -> Tensor:
+    """For H heads of N tokens. Centred keys give the same softmax from smaller logits, which bf16 holds better."""
+    scale = queries_HND.shape[2] ** -0.5
+    keys_HDN = (keys_HND - keys_HND.mean(dim=1, keepdim=True)).mT.contiguous()  # oneDNN can stall on a transpose.
+
+    def exact(heads: Tensor | slice) -> Tensor:
+        return (queries_HND[heads] * scale @ keys_HDN[heads]).softmax(dim=2) @ values_HND[heads]
+
+    if queries_HND.requires_grad:
+        return exact(slice(None))
+    # A row's largest logit is now at least 0, so it needs taking off only in the rare head that overflows.
+    weights_HNN = (queries_HND * (scale / math.log(2)) @ keys_HDN).exp2_()
+    totals_HN1 = weights_HNN.sum(dim=2, keepdim=True)
+    result_HND = (weights_HNN @ values_HND).div_(totals_HN1)
+    if (overflowing := totals_HN1.amax(dim=(1, 2)) > MAX_WEIGHT).any():
+        result_HND[overflowing] = exact(overflowing)
+    return result_HND
+
+
+class _AttentionAsProducts(TorchFunctionMode):
+    """Without AMX, torch's fused CPU attention uses no bf16 instructions. Its matrix products do."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function is not functional.scaled_dot_product_attention or any((options or {}).values()):
+            return function(*arguments, **options or {})
+        heads = max(1, MAX_ATTENTION_BYTES // (2 * arguments[0].shape[2] ** 2))
+        parts = (values.bfloat16().contiguous().flatten(0, 1).split(heads) for values in arguments)
+        results = list(map(_attend, *parts))
+        return (torch.cat(results) if len(results) > 1 else results[0]).unflatten(0, arguments[0].shape[:2])
+
+
+@contextlib.contextmanager
+def mixed_precision(device: torch.device, bf16: bool) -> Iterator[None]:
+    """With `bf16`, matrix products and attention run in it."""
+    unfused = bf16 and device.type == "cpu" and onednn_is_faster(bf16) and not torch.cpu._is_amx_tile_supported()
+    with (
+        torch.autocast(device.type, torch.bfloat16, enabled=bf16),
+        _AttentionAsProducts() if unfused else contextlib.nullcontext(),
+    ):
+        yield
 
 
 def compile_blocks(blocks: Iterable[Any], device: torch.device) -> None:

@@ -14,6 +14,7 @@ from wsl_models.config import RunConfig
 from wsl_models.features import FeatureCache
 from wsl_models.finder import Finder
 from wsl_models.group import Group
+from wsl_models.kernels import keep_freed_memory
 from wsl_models.tokens import Inputs
 from wsl_models.training.learner import Model, Reporter
 from wsl_models.training.loop import Schedule
@@ -51,6 +52,7 @@ class Method(ABC, Generic[Config, Model]):
         self.config: Config = card.config
         self.bf16 = self.group.from_first(lambda: uses_bf16(card.config.precision, self.group.device.type))
         card.check_sides()
+        keep_freed_memory()
 
     @classmethod
     def settle(cls, config: Config, dataset: Dataset, backbone: BackboneInfo) -> tuple[Config, list[str]]:

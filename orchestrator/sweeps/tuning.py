@@ -105,7 +105,7 @@ class _Search(_Unsaved, Searcher):
 
 
 class _Asha(_Unsaved, ASHAScheduler):
-    """A trial that falls behind is asked to stop, and not killed, so that it frees its workers and keeps a checkpoint."""
+    """A trial that falls behind is asked to stop, and not killed, so it frees its workers and keeps a checkpoint."""
 
     def __init__(self, driver: _Driver) -> None:
         super().__init__("quarter", "score", "max", max_t=4, grace_period=1, reduction_factor=2)

@@ -8,7 +8,7 @@ import yaml
 
 from data_prep.errors import UserError
 from orchestrator.display import Display
-from orchestrator.placement import place
+from orchestrator.placement import MAX_GPUS_LABEL, Capacity, Placement, Request
 from orchestrator.recipes import RECIPES
 from orchestrator.tracking_store import without_secrets
 from tests.helpers import ROOT, SMALL, as_settings, card_for, write
@@ -34,6 +34,25 @@ from tests.helpers import ROOT, SMALL, as_settings, card_for, write
         ("pack {source} e --format kitti", "Choose from"),
         ("pack {source} e --format voc", "does not have the voc layout"),
         ("score --data d --maps . --split dev", "It has: test, train, val"),
+        ("sweep trilite --data d --name s alpah=1,2", "Did you mean 'alpha'"),
+        ("sweep trilite --data d --name s alpha=1,-1", "alpha=-1"),
+        ("sweep trilite --data d --name s alpha=0:9:log", "low above 0"),
+        ("sweep trilite --data d --name s head/alpha=three,binary", "a value for each"),
+        ("sweep trilite --data d --name s seed=0,1 --seeds 2", "seed is given twice"),
+        ("sweep trilite --data d --name s alpha=1,2 --trials 4", "is for ranges"),
+        ("sweep trilite --data d --name s alpha=1,2 --metric miou", "cannot give miou"),
+        ("sweep segment --data d --name s rounds=1,2 --asha", "--select 0.2"),
+        ("sweep segment --data d --name s rounds=1:4", "--select 0.2"),
+        ("sweep trilite --data d --name s {small} crop=32,30", "given twice"),
+        ("compare nothing", "no run 'nothing'"),
+        ("submit train trilite --data d", "wslab cluster up"),
+        ("submit train trilite --data d alpah=1", "Did you mean 'alpha'"),
+        ("submit train trilite --data s3://key:secret@bucket/d", "AWS_* variables"),
+        ("label {source} --out o --format kitti", "Choose from"),
+        ("label {source} --out o --tags none.csv", "no file"),
+        ("predict nothing {source} --out o", "no run 'nothing'"),
+        ("predict nothing nowhere --out o", "no files"),
+        ("export nothing --out x.onnx", "no run 'nothing'"),
         ("frobnicate", "frobnicate"),
     ],
 )
@@ -51,7 +70,7 @@ def test_a_cache_that_cannot_fit_is_refused_before_any_work(cli, tiny_dataset, t
     status, _, error = cli("train", "trilite", "--data", tiny_dataset.location, f"backbone={tiny_backbone}")
 
     assert status == 2
-    assert "0.00116 GB" in error
+    assert "0.00119 GB" in error
     assert "features=live" in error
     assert not (tmp_path / "workspace").exists()
 
@@ -108,7 +127,7 @@ def test_alpha_and_steps_follow_the_data(tiny_dataset, tiny_backbone):
 
     small = SMALL | {"backbone": tiny_backbone}
     assert card_for(tiny_dataset, **small).config.alpha == 1.5
-    assert [card_for(tiny_dataset, **small, **more).config.steps for more in ({}, {"epochs": 2})] == [600, 8]
+    assert [card_for(tiny_dataset, **small, **more).config.steps for more in ({}, {"epochs": 2})] == [200, 8]
 
 
 @pytest.mark.parametrize(
@@ -122,16 +141,25 @@ def test_alpha_and_steps_follow_the_data(tiny_dataset, tiny_backbone):
     ],
 )
 def test_placement_uses_what_there_is(workers, device, nodes, expected):
-    assert place(workers, device, nodes, most=64) == expected
+    assert Request(workers, device, 64).place(Capacity.of((node, {}) for node in nodes)) == expected
 
 
-def test_a_request_that_cannot_fit_is_refused_unless_the_cluster_can_grow(monkeypatch):
+def test_a_request_that_cannot_fit_is_refused_unless_the_cluster_can_grow():
+    growing = Capacity.of([({}, {MAX_GPUS_LABEL: "8"})])
     with pytest.raises(UserError, match="needs 3 CPUs, and Ray has 2"):
-        place(3, "auto", [{"CPU": 2}], 64)
-    with pytest.raises(UserError, match="needs 1 GPUs, and Ray has 0"):
-        place(None, "cuda", [{"CPU": 2}], 64)
-    monkeypatch.setenv("WSLAB_CLUSTER_GPUS", "8")
-    assert place(None, "auto", [{}], 64) == (8, "cuda", 4)
+        Request(3, "auto", 64).place(Capacity([(2, 0)]))
+    with pytest.raises(UserError, match="needs 9 GPUs, and Ray can have 8"):
+        Request(9, "auto", 64).place(growing)
+    assert Request(None, "auto", 64).place(growing) == (8, "cuda", 4)
+
+
+def test_a_job_shrinks_with_its_cluster_unless_that_can_grow_back():
+    request, on_cpus, on_gpus = Request(4, "auto", 64), Placement(4, "cpu", 2), Placement(4, "cuda", 4)
+
+    assert request.refit(on_cpus, Capacity([(4, 0)])) == (4, "cpu", 1)
+    assert request.refit(on_cpus, Capacity([(3, 0)])) == (3, "cpu", 1)
+    assert request.refit(on_cpus, Capacity([(0, 0)])) == on_cpus
+    assert request.refit(on_gpus, Capacity([(8, 2)], max_gpus=4)) == on_gpus
 
 
 @pytest.mark.parametrize("terminal", [False, True])
@@ -164,3 +192,8 @@ def test_cluster_yaml_passes_rays_validation():
     assert (workers["min_workers"], workers["resources"]["GPU"] > 0) == (0, True)
     assert "0.0.0.0" not in " ".join(config["head_start_ray_commands"])
     assert "nightly" not in str(config["head_setup_commands"] + config["worker_setup_commands"])
+    assert workers["node_config"]["InstanceMarketOptions"]["MarketType"] == "spot"
+    assert f"{MAX_GPUS_LABEL}={workers['max_workers'] * workers['resources']['GPU']}" in str(
+        config["head_start_ray_commands"]
+    )
+    assert [rule["FromPort"] for rule in config["provider"]["security_group"]["IpPermissions"]] == [22]

@@ -19,21 +19,14 @@ from torch.testing import assert_close
 from data_prep.storage import locate
 from orchestrator.cluster import end_tree, free_port, running_head
 from orchestrator.runs import Run
-from orchestrator.tracking_store import open_store
-from orchestrator.workspace import Workspace
-from tests.helpers import ROOT, SMALL, SMALL_LTG, as_settings, bench_for, command, packed, wslab
+from tests.helpers import ROOT, SMALL, SMALL_LTG, as_settings, bench_for, command, packed, tracked_runs, wslab
 from wsl_models import backbone, run
-
-
-def tracked_runs():
-    client, experiment = open_store(Workspace.at())
-    return client, client.search_runs([experiment])
 
 
 def test_a_run_on_s3_is_interrupted_resumed_and_scored(s3, tiny_source, tiny_backbone, tmp_path, monkeypatch, cli):
     monkeypatch.setenv("WSLAB_WORKSPACE", str(s3))
     dataset = packed(tiny_source, s3 / "datasets/tiny")
-    settings = as_settings(SMALL | {"backbone": tiny_backbone, "steps": 600, "checkpoint_seconds": 1})
+    settings = as_settings(SMALL | {"backbone": tiny_backbone, "steps": 600, "checkpoint_seconds": 0.3})
     train = ("train", "trilite", "--data", "tiny", "--name", "a", *settings)
     files = run.RunFiles(s3 / "runs/a")
 
@@ -43,15 +36,16 @@ def test_a_run_on_s3_is_interrupted_resumed_and_scored(s3, tiny_source, tiny_bac
         time.sleep(0.2)
     family = first.children(recursive=True)
     first.send_signal(signal.SIGINT)
-    assert "Traceback" not in first.communicate(timeout=120)[1]
+    assert "Traceback" not in (first_errors := first.communicate(timeout=120)[1])
     assert first.returncode == 130
     assert [p for p in psutil.wait_procs(family, timeout=20)[1] if p.status() != psutil.STATUS_ZOMBIE] == []
     assert [found.info.status for found in tracked_runs()[1]] == ["KILLED"]
+    assert "The same command resumes" in first_errors
     assert "has not finished" in cli("eval", "a")[2]
 
-    resumed = wslab(*train, "workers=1", "--json")
-    result = json.loads(resumed.stdout)
-    assert "Resuming at step" in resumed.stderr
+    _, output, resumed = cli(*train, "workers=1", "--json")
+    result = json.loads(output)
+    assert "Resuming at step" in resumed
     straight = run.RunFiles(locate(tmp_path / "straight"))
     run.train(Run.load(files.folder).card, straight, bench_for(dataset, tmp_path))
     assert_close(files.model.load()[0], straight.model.load()[0], atol=1e-3, rtol=1e-2)
@@ -80,19 +74,19 @@ def test_a_run_on_s3_is_interrupted_resumed_and_scored(s3, tiny_source, tiny_bac
 
     stored = [(files.folder / entry.path).read() for entry in files.folder.walk()]
     stored += [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
-    assert not any(os.environ["AWS_SECRET_ACCESS_KEY"].encode() in data for data in [*stored, resumed.stderr.encode()])
+    assert not any(os.environ["AWS_SECRET_ACCESS_KEY"].encode() in data for data in [*stored, resumed.encode()])
 
 
 def test_a_segmentation_run_is_scored_later_and_writes_masks(tiny_voc, tiny_backbone, tmp_path, cli):
     train = ("train", "ltg_voc", "--data", tiny_voc.location, "--name", "s", "--json")
     train += tuple(as_settings(SMALL_LTG | {"backbone": tiny_backbone}))
-    assert "miou" not in json.loads(wslab(*train, "--no-score").stdout)
+    assert "miou" not in json.loads(cli(*train, "--no-score")[1])
     status, output, _ = cli("eval", "s", "--masks", "masks", "test_scales=1")
     assert (status, len(os.listdir("masks"))) == (0, 5)
     assert "cam_miou" in output
     assert "is in use" in cli("eval", "s", "--pseudo-labels", "masks")[2]
 
-    result = json.loads(wslab(*train).stdout)
+    result = json.loads(cli(*train)[1])
     client, (tracked,) = tracked_runs()
     table = json.loads(Path(client.download_artifacts(tracked.info.run_id, "per_class.json", tmp_path)).read_text())
     assert (tracked.data.metrics["miou"], tracked.data.metrics["parameters"]) == (
@@ -120,8 +114,9 @@ def submit(*arguments):
     return subprocess.run([ray, "job", "submit", *arguments], cwd=ROOT, capture_output=True, text=True, timeout=400)
 
 
-def test_jobs_run_on_a_local_cluster_and_show_in_the_ui(cluster, tiny_source, tiny_dataset, tiny_backbone, tmp_path):
-    chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+def test_jobs_run_on_a_local_cluster_and_show_in_the_ui(
+    cluster, browser, tiny_source, tiny_dataset, tiny_backbone, tmp_path
+):
     literal = submit("jobs/trilite_imagenet.py")
     assert f"There is no dataset at {cluster['workspace']}/datasets/imagenet" in literal.stdout
 
@@ -149,20 +144,18 @@ def test_jobs_run_on_a_local_cluster_and_show_in_the_ui(cluster, tiny_source, ti
 
     statuses = {found.info.status: found for found in tracked_runs()[1]}
     assert set(statuses) == {"FINISHED", "FAILED"}
-    look_at_the_ui(chromium, statuses["FINISHED"].info.run_id)
+    look_at_the_ui(browser, statuses["FINISHED"].info.run_id)
 
 
-def look_at_the_ui(chromium, run_id):
-    from playwright.sync_api import expect, sync_playwright
+def look_at_the_ui(browser, run_id):
+    from playwright.sync_api import expect
 
     ui = psutil.Popen(command("ui", "--port", free_port(), "--no-browser", "--json"), stdout=subprocess.PIPE)
     try:
         url = json.loads(ui.stdout.readline())["url"].partition("?")[0]
         sockets = [c for p in ui.children(recursive=True) for c in p.net_connections() if c.status == "LISTEN"]
         assert {listener.laddr.ip for listener in sockets} == {"127.0.0.1"}
-        with sync_playwright() as playwright:
-            only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-            page = playwright.chromium.launch(executable_path=chromium, args=[only_loopback]).new_page()
+        with browser() as page:
             page.goto(f"{url}/{run_id}/model-metrics", timeout=90_000)
             page.get_by_placeholder("Search metric charts").fill("loss", timeout=90_000)
             expect(page.get_by_text("loss_background").first).to_be_visible(timeout=90_000)

@@ -10,9 +10,10 @@ from PIL import Image
 from torch.nn import functional
 from torch.testing import assert_close
 
-from tests.helpers import SMALL_LTG, bench_for, card_for
+from tests.helpers import SMALL_LTG, card_for
 from wsl_models import backbone, refine
 from wsl_models.attention import class_attention
+from wsl_models.backbone import uses_bf16
 from wsl_models.ltg import labels, losses, modules
 from wsl_models.ltg.augment import augment
 from wsl_models.ltg.config import LtgConfig
@@ -23,11 +24,11 @@ from wsl_models.training.state import TrainingState
 
 
 @pytest.fixture
-def model_for(tiny_voc, tiny_backbone, tmp_path):
+def model_for(tiny_voc, tiny_backbone):
     def build(**settings):
         card = card_for(tiny_voc, "ltg_voc", **SMALL_LTG | {"backbone": tiny_backbone} | settings)
         torch.manual_seed(0)
-        model = LtgMethod(card, bench_for(tiny_voc, tmp_path)).build(pretrained=True)
+        model = LtgMethod.build(card, uses_bf16(card.config.precision, "cpu"), pretrained=True)
         for layer in filter(None, (model.classifier, model.auxiliary)):
             layer.reset_parameters()
         return model
@@ -39,7 +40,7 @@ def batch_of(step=5, tags=(7, 14), shown=40):
     images = torch.randint(256, (2, 40, 40, 4), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     images[..., 3] = 255 * (torch.arange(40) < shown)
     tags_BC = torch.zeros(2, 20).index_fill_(1, torch.tensor(tags, dtype=torch.long), 1)
-    return Batch(images, tags_BC, 0, step, slice(0, 2), 2)
+    return Batch(images, tags_BC, [len(tags)] * 2, 0, step, slice(0, 2), 2)
 
 
 def test_ltgs_loss_by_hand():
@@ -121,8 +122,7 @@ def test_the_segmentation_loss_by_hand_and_with_an_empty_set(pseudo, expected):
     assert losses.segmentation_loss(logits, torch.tensor([[pseudo]])).item() == pytest.approx(expected)
 
 
-def test_par_equals_its_definition_pixel_by_pixel(monkeypatch):
-    monkeypatch.setattr(refine, "ROUNDS", 2)
+def test_par_equals_its_definition_pixel_by_pixel():
     random = np.random.default_rng(0)
     image, scores = random.random((3, 5, 7)), random.random((2, 5, 7))
     steps = [(d * i, d * j) for d in (1, 2, 4, 8, 12, 24) for i in (-1, 0, 1) for j in (-1, 0, 1) if (i, j) != (0, 0)]
@@ -138,19 +138,19 @@ def test_par_equals_its_definition_pixel_by_pixel(monkeypatch):
         weights = softmax(-unlike) + 0.01 * softmax(-((distances / (0.3 * distances.std(ddof=1))) ** 2))
         np.add.at(matrix[7 * y + x], 7 * ys + xs, weights)
 
-    found = refine.refine(torch.from_numpy(image), torch.from_numpy(scores))
+    found = refine.refine(torch.from_numpy(image), torch.from_numpy(scores), rounds=2)
     np.testing.assert_allclose(found.flatten(1), scores.reshape(2, 35) @ matrix.T @ matrix.T, rtol=1e-4)
 
 
 def test_pseudo_labels_have_three_bands_and_only_tagged_classes():
     bands = torch.tensor([0.1, 0.5, 0.9]).repeat_interleave(60).expand(20, -1)
     cams, image = torch.stack([torch.ones_like(bands), bands]), bands.expand(3, -1, -1)
-    refined = labels.refined_labels(image, cams, torch.tensor([0, 1]), 0.25, 0.7)
+    refined = labels.refined_labels(image, cams, torch.tensor([1]), 0.25, 0.7)
     plain = labels.banded_labels(cams[None, 1:], torch.ones(1, 20, 180, dtype=torch.bool), 0.25, 0.7)
 
     assert refined[10, [0, 90, 179]].tolist() == [0, UNKNOWN, 2]
     assert plain[0, 10, [0, 90, 179]].tolist() == [0, UNKNOWN, 1]
-    assert not labels.refined_labels(image, cams, torch.tensor([0, 0]), 0.25, 0.7).any()
+    assert not labels.refined_labels(image, cams, torch.tensor([], dtype=torch.long), 0.25, 0.7).any()
 
 
 def test_local_crops_avoid_sure_foreground_and_padding_and_are_judged_by_their_pixels():

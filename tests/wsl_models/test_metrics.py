@@ -14,6 +14,7 @@ from data_prep.reader import Truth
 from tests.helpers import packed, write
 from wsl_models.metrics import boxes
 from wsl_models.metrics.counts import Counts, count_image
+from wsl_models.metrics.level_sets import UNDECIDED, best_overlaps
 from wsl_models.metrics.protocol import normalise, to_levels
 from wsl_models.metrics.scores import report, wilson
 
@@ -40,7 +41,31 @@ def test_hits_equal_a_contour_search_at_each_threshold(seed, side, blocky):
     scores = normalise(cv2.resize(coarse, (224, 224), interpolation=cv2.INTER_NEAREST) if blocky else coarse)
     true = np.sort(random.integers(225, size=(2, 2, 2)), axis=1).reshape(2, 4)
 
-    np.testing.assert_array_equal(boxes.box_hits(to_levels(scores), true), plain_box_hits(scores, true.tolist()))
+    np.testing.assert_array_equal(boxes.box_hits(to_levels(scores), true)[:2], plain_box_hits(scores, true.tolist()))
+
+
+@given(st.integers(0, 10**6), st.integers(2, 12))
+def test_every_cuts_overlaps_are_opencvs_among_holes_islands_and_ties(seed, side):
+    levels = np.zeros((224, 224), np.uint8)
+    random = np.random.default_rng(seed)
+    levels[:side, :side] = random.integers(6, size=(side, side))
+    true = np.sort(random.integers(side, size=(1, 2, 2)), axis=1).reshape(1, 4)
+    best = best_overlaps(levels, true)
+
+    for cut in range(int(levels.max())):
+        inside = (levels > cut).view(np.uint8)
+        contours = cv2.findContours(inside, cv2.RETR_TREE, cv2.CHAIN_APPROX_SIMPLE)[0]
+        shapes = [max(contours, key=cv2.contourArea), inside, *contours]
+        each = boxes.overlaps(np.array([(x, y, x + w, y + h) for x, y, w, h in map(cv2.boundingRect, shapes)]), true)
+        assert best[0, cut] in (each[0], UNDECIDED)
+        assert (best[1, cut], best[2, cut]) == (each[2:].max(), each[1])
+
+
+def test_the_merged_box_covers_an_object_in_two_pieces():
+    levels = np.zeros((224, 224), np.uint8)
+    levels[50:100, 20:60] = levels[50:100, 100:130] = 255
+
+    assert boxes.box_hits(levels, np.array([[20, 50, 130, 100]]))[:, 1, 100].tolist() == [False, False, True]
 
 
 @given(st.integers(20, 5000), st.integers(20, 5000), st.floats(0, 1))

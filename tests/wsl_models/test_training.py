@@ -2,29 +2,20 @@ import dataclasses
 import shutil
 
 import pytest
-import torch
 from torch.testing import assert_close
 
 from data_prep import plan
-from data_prep.errors import DamagedShard, UserError
-from data_prep.storage import LocalLocation, locate
-from tests.helpers import SMALL, Recorder, bench_for, card_for, gradients, on_ranks, packed, trained, write, wsol_files
-from wsl_models import backbone, features, run
+from data_prep.errors import DamagedShard, Stopped, UserError
+from data_prep.storage import locate
+from tests.helpers import Recorder, bench_for, gradients, on_ranks, packed, trained, write, wsol_files
+from wsl_models import run
 from wsl_models.training.batches import Batch
 from wsl_models.training.learner import Validation
 from wsl_models.trilite.method import TriLiteMethod
 
 
-@pytest.fixture
-def tiny(tiny_dataset, tiny_backbone):
-    def card(recipe="trilite", dataset=tiny_dataset, **settings):
-        return card_for(dataset, recipe, **SMALL | {"backbone": tiny_backbone, "steps": 10} | settings)
-
-    return card
-
-
-def test_one_and_two_workers_give_the_same_gradients(tiny, tiny_dataset, tmp_path):
-    card = tiny(features="live", batch_size=7)
+def test_one_and_two_workers_give_the_same_gradients(tiny_card, tiny_dataset, tmp_path):
+    card = tiny_card(features="live", batch_size=7)
     assert (card.config.augment, card.config.map_dropout) == (True, 0.5)
     alone = gradients(card, tiny_dataset, tmp_path)
 
@@ -39,15 +30,15 @@ def train_each(cases):
     ]
 
 
-def test_two_ranks_train_on_one_shard_and_on_uneven_ones(tiny, tiny_dataset, tmp_path, monkeypatch):
+def test_two_ranks_train_on_one_shard_and_on_uneven_ones(tiny_card, tiny_dataset, tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "_cut", lambda samples, tree: filter(None, (samples[:10], samples[10:20], samples[20:])))
     uneven = packed(write(tmp_path / "source", wsol_files({"train": 23, "test": 1})), tmp_path / "uneven")
     assert [data.split("train").shard_sizes for data in (tiny_dataset, uneven)] == [[23], [10, 10, 3]]
 
     def cases(folder):
         return [
-            (tiny("trilite_cub", features="cache"), tiny_dataset, folder / "a"),
-            (tiny(dataset=uneven), uneven, folder / "b"),
+            (tiny_card("trilite_cub", features="cache"), tiny_dataset, folder / "a"),
+            (tiny_card(dataset=uneven), uneven, folder / "b"),
         ]
 
     together = on_ranks(2, tmp_path, train_each, cases(tmp_path / "two"))[1]
@@ -57,43 +48,46 @@ def test_two_ranks_train_on_one_shard_and_on_uneven_ones(tiny, tiny_dataset, tmp
 
 
 @pytest.mark.parametrize(("recipe", "settings"), [("trilite", {"views": 2}), ("trilite_cub", {})])
-def test_resuming_mid_epoch_ends_with_identical_weights(recipe, settings, tiny, tiny_dataset, tmp_path):
-    card, resumed = tiny(recipe, checkpoint_seconds=0, **settings), Recorder()
+def test_resuming_mid_epoch_ends_with_identical_weights(recipe, settings, tiny_card, tiny_dataset, tmp_path):
+    card, resumed = tiny_card(recipe, checkpoint_seconds=0, **settings), Recorder()
     straight = trained(card, tiny_dataset, tmp_path, "straight")
     with pytest.raises(KeyboardInterrupt):
         trained(card, tiny_dataset, tmp_path, reporter=Recorder(interrupt_at=7))
     weights, facts = trained(card, tiny_dataset, tmp_path, reporter=resumed)
 
-    assert list(resumed.curves["loss"]) == [7, 8, 9, 10]
+    assert (resumed.notes, list(resumed.curves["loss"])) == (["Resuming at step 6 of 10."], list(range(1, 11)))
     assert_close(weights, straight[0], rtol=0, atol=0)
     assert facts == straight[1]
 
 
-def test_one_plain_view_gives_the_same_losses_cached_and_live(tiny, tiny_dataset, tmp_path):
+def test_one_plain_view_gives_the_same_losses_cached_and_live(tiny_card, tiny_dataset, tmp_path):
     curves = {}
     for name, settings in {
         "cache": {},
         "plain": {"features": "live", "augment": False},
         "live": {"features": "live"},
     }.items():
-        trained(tiny(**settings), tiny_dataset, tmp_path, name, recorder := Recorder())
+        trained(tiny_card(**settings), tiny_dataset, tmp_path, name, recorder := Recorder())
         curves[name] = recorder.curves["loss"]
 
     assert curves["cache"] == pytest.approx(curves["plain"], rel=1e-3)
     assert curves["cache"] != pytest.approx(curves["live"], rel=1e-3)
 
 
-def test_trilite_learns_the_same_with_no_box(tiny, tiny_dataset, tiny_source, tmp_path):
+def test_trilite_learns_the_same_with_no_box(tiny_card, tiny_dataset, tiny_source, tmp_path):
     shutil.copytree(tiny_source, tmp_path / "source", ignore=shutil.ignore_patterns("localization.txt"))
     bare = packed(tmp_path / "source", tmp_path / "bare")
-    one, other = trained(tiny(), tiny_dataset, tmp_path, "one"), trained(tiny(dataset=bare), bare, tmp_path, "other")
+    one, other = (
+        trained(tiny_card(), tiny_dataset, tmp_path, "one"),
+        trained(tiny_card(dataset=bare), bare, tmp_path, "other"),
+    )
 
     assert_close(one[0], other[0], rtol=0, atol=0)
     assert one[1]["thresholds"] == other[1]["thresholds"]
     assert not {"box", "mask"} & {word for field in dataclasses.fields(Batch) for word in field.name.split("_")}
 
 
-def test_each_branch_keeps_its_best_epoch_and_patience_ends_the_run(tiny, tiny_dataset, tmp_path, monkeypatch):
+def test_each_branch_keeps_its_best_epoch_and_patience_ends_the_run(tiny_card, tiny_dataset, tmp_path, monkeypatch):
     scores, seen, real = iter([(1, 1), (5, 2), (4, 3), (5, 3), (0, 0)]), [], TriLiteMethod.schedule
 
     def schedule(self, model):
@@ -104,78 +98,62 @@ def test_each_branch_keeps_its_best_epoch_and_patience_ends_the_run(tiny, tiny_d
         return dataclasses.replace(real(self, model), validate=validate)
 
     monkeypatch.setattr(TriLiteMethod, "schedule", schedule)
-    weights, facts = trained(tiny("trilite_cub", steps=99, patience=2), tiny_dataset, tmp_path)
+    weights, facts = trained(tiny_card("trilite_cub", steps=99, patience=2), tiny_dataset, tmp_path)
 
     assert facts["step"] == 5 * 4
     assert_close(weights, {key: seen[1 if key.startswith("head") else 2][key] for key in weights}, rtol=0, atol=0)
 
 
-def test_the_scored_split_is_never_read_in_training(tiny, tiny_source, tmp_path):
+def test_the_scored_split_is_never_read_in_training(tiny_card, tiny_source, tmp_path):
     dataset = packed(tiny_source, tmp_path / "dataset")
     (dataset.location / dataset.manifest.splits["test"].shards[0].file).delete()
     files, recorder = run.RunFiles(locate(tmp_path / "run")), Recorder()
-    run.train(tiny("trilite_cub", dataset), files, bench_for(dataset, tmp_path, recorder))
+    run.train(tiny_card("trilite_cub", dataset), files, bench_for(dataset, tmp_path, recorder))
 
     assert list(recorder.curves["select/gt_loc_max"]) == [4, 8, 10]
 
 
 @pytest.mark.parametrize("mode", ["cache", "live"])
-def test_a_flipped_bit_stops_training_and_names_the_shard(mode, tiny, tiny_source, tmp_path):
+def test_a_flipped_bit_stops_training_and_names_the_shard(mode, tiny_card, tiny_source, tmp_path):
     dataset = packed(tiny_source, tmp_path / "dataset")
     file = dataset.location / dataset.manifest.splits["train"].shards[0].file
     file.write(file.read()[:-1] + b"\x01")
     with pytest.raises(DamagedShard, match=file.name):
-        trained(tiny(dataset=dataset, features=mode), dataset, tmp_path)
+        trained(tiny_card(dataset=dataset, features=mode), dataset, tmp_path)
 
 
-def test_a_loss_that_is_not_finite_stops_the_run(tiny, tiny_dataset, tmp_path):
-    with pytest.raises(UserError, match="not finite"):
-        trained(tiny(learning_rate=1e30), tiny_dataset, tmp_path)
+def test_a_loss_that_is_not_finite_stops_the_run_and_spares_the_checkpoint(tiny_card, tiny_dataset, tmp_path):
+    with pytest.raises(UserError, match=r"NaN.*learning_rate"):
+        trained(tiny_card(learning_rate=1e30, checkpoint_seconds=0), tiny_dataset, tmp_path)
+
+    assert all(
+        values.isfinite().all() for values in run.RunFiles(locate(tmp_path / "run")).checkpoint.load()[0].values()
+    )
 
 
-@pytest.fixture
-def backbone_images(monkeypatch):
-    """The number of images in each call of the backbone, with two images to a file of the cache."""
-    calls, real = [], backbone.FrozenBackbone.__call__
-    monkeypatch.setattr(backbone.FrozenBackbone, "__call__", lambda self, x: calls.append(len(x)) or real(self, x))
-    monkeypatch.setattr(features, "CHUNK_BYTES", 2 * 17 * 32 * 2)
-    return calls
+def test_a_stop_saves_the_step_that_it_reached(tiny_card, tiny_dataset, tmp_path):
+    def progress(stage, done, total):
+        if (stage, done) == ("Training", 4 * 6):
+            raise Stopped
+
+    (reporter := Recorder()).progress = progress
+    with pytest.raises(Stopped):
+        trained(tiny_card(), tiny_dataset, tmp_path, reporter=reporter)
+
+    assert run.RunFiles(locate(tmp_path / "run")).checkpoint.facts()["step"] == 4
+    assert_close(*(trained(tiny_card(), tiny_dataset, tmp_path, name)[0] for name in ("run", "other")), rtol=0, atol=0)
 
 
-def test_the_backbone_runs_once_a_view_for_all_runs(tiny, tiny_dataset, tmp_path, backbone_images):
-    timed = 1 + run.TIMED_IMAGES
-    trained(tiny(views=2), tiny_dataset, tmp_path, "first")
-    assert sum(backbone_images) == 2 * 23 + 7 + timed
-    trained(tiny(views=3, seed=1, alpha=9), tiny_dataset, tmp_path, "second")
-    assert sum(backbone_images) == 3 * 23 + 7 + 2 * timed
+def test_looking_at_the_select_split_changes_no_weight(tiny_card, tiny_dataset, tmp_path):
+    files, recorder = run.RunFiles(locate(tmp_path / "watched")), Recorder()
+    run.train(tiny_card(), files, bench_for(tiny_dataset, tmp_path, recorder), rungs=[2, 5])
+
+    assert list(recorder.curves["rung/gt_loc"]) == [2, 5]
+    assert_close(files.model.load()[0], trained(tiny_card(), tiny_dataset, tmp_path)[0], rtol=0, atol=0)
 
 
-def test_an_interrupted_or_deleted_cache_is_completed(tiny, tiny_dataset, tmp_path, backbone_images):
-    bench = bench_for(tiny_dataset, tmp_path)
-    (cache,) = TriLiteMethod(tiny(), bench).caches()
-    cache.build(bench.group, bench.reporter.progress, "")
-    rows = torch.arange(23).numpy()
-    expected = cache.load(rows)
-    (cache.folder / "0000003.f16").delete()
-    (cache.folder / "0000011.f16").write(b"cut")
-    backbone_images.clear()
-    cache.build(bench.group, bench.reporter.progress, "")
-
-    assert sum(backbone_images) == 3
-    cache.folder.delete()
-    assert_close(cache.load(rows), expected)
-
-
-def test_a_cache_that_cannot_fit_is_refused_with_its_size(tiny, tiny_dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr(LocalLocation, "free_bytes", lambda self: 50_000)
-    bench = bench_for(tiny_dataset, tmp_path)
-    features.require_room(TriLiteMethod(tiny(), bench).caches())
-    with pytest.raises(UserError, match=r"needs 5e-05 GB.*features=live"):
-        features.require_room(TriLiteMethod(tiny(views=2), bench).caches())
-
-
-def test_a_damaged_checkpoint_is_named(tiny, tiny_dataset, tmp_path):
-    name = trained(tiny(), tiny_dataset, tmp_path)[1]["weights"]
+def test_a_damaged_checkpoint_is_named(tiny_card, tiny_dataset, tmp_path):
+    name = trained(tiny_card(), tiny_dataset, tmp_path)[1]["weights"]
     (tmp_path / "run/model" / name).write_bytes(b"")
     with pytest.raises(UserError, match=name):
         run.RunFiles(locate(tmp_path / "run")).model.load()

@@ -10,7 +10,7 @@ from data_prep.errors import UserError
 from data_prep.manifest import ClassEntry
 from data_prep.storage import locate
 from tests.helpers import Recorder, bench_for, card_for
-from wsl_models import backbone, run
+from wsl_models import backbone, kernels, run
 from wsl_models.layers import GlobalBatchNorm
 from wsl_models.trilite.config import TriLiteConfig
 from wsl_models.trilite.imagenet_head import imagenet_head
@@ -74,7 +74,7 @@ def test_features_are_timms_and_both_heads_train(name, normed, tiny_dataset, tmp
     with torch.no_grad():
         patches, first = reference.forward_intermediates(pixels, 1, True, normed, output_fmt="NLC")[1][0]
     tokens = backbone.FrozenBackbone(info, torch.device("cpu"), bf16=False)(images)
-    assert_close(tokens.float(), torch.cat([first, patches], dim=1), atol=0.01, rtol=0.002)
+    assert_close(tokens[..., :-1].float(), torch.cat([first, patches], dim=1), atol=0.01, rtol=0.002)
 
     for head, maps in (("three", 3), ("binary", 2)):
         sides = {"crop": 4 * info.patch, "test_size": 4 * info.patch}
@@ -98,8 +98,27 @@ def test_bf16_is_close_to_fp32(tiny_backbone):
     images, info = torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8), backbone.describe(tiny_backbone)
     exact, quick = (backbone.FrozenBackbone(info, torch.device("cpu"), bf16)(images) for bf16 in (False, True))
 
-    assert exact.shape == (2, 17, 32)
+    assert exact.shape == (2, 17, 33)
     assert 0 < (exact - quick).abs().max() < 0.1
+
+
+def test_packed_layers_give_the_same_tokens(tiny_backbone, monkeypatch):
+    images, info, tokens = torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8), backbone.describe(tiny_backbone), []
+    for packed in (False, True):
+        monkeypatch.setattr(kernels, "onednn_is_faster", lambda bf16, packed=packed: packed)
+        tokens.append(backbone.FrozenBackbone(info, torch.device("cpu"), bf16=False)(images))
+
+    assert_close(*tokens, atol=2e-3, rtol=2e-3)
+
+
+def test_the_loss_that_a_gpu_compiles_is_one_graph():
+    model, arguments = (
+        TriLite(TriLiteConfig(alpha=1), 8, 3),
+        (torch.randn(2, 17, 8), torch.eye(3)[:2], torch.rand(2, 3, 8)),
+    )
+    compiled = torch.compile(TriLite._losses.__wrapped__, backend="aot_eager", fullgraph=True)
+
+    assert_close(compiled(model, *arguments), model._losses(*arguments))
 
 
 @pytest.mark.parametrize("name", ["dinov9", "resnet18", "./nowhere"])

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from wsl_models.attention import class_attention
 from wsl_models.backbone import BackboneInfo, normalised
+from wsl_models.kernels import mixed_precision
 from wsl_models.ltg import labels, losses, modules
 from wsl_models.ltg.config import LtgConfig
 from wsl_models.refine import resize
@@ -54,15 +55,12 @@ class Ltg(Learner):
         if self.projections:
             self.projections.follow(self.config.ema_momentum)
 
-    def _mixed_precision(self, images: Tensor) -> torch.autocast:
-        return torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16)
-
     def encode(self, images_B3HW: Tensor, for_cams: bool = True) -> Encoded:
         vit, config, early = self.vit, self.config, []
         grid = [side // self.info.patch for side in images_B3HW.shape[2:]]
         watched = vit.blocks if for_cams and (config.csm or config.ffcam) else []
         with (
-            self._mixed_precision(images_B3HW),
+            mixed_precision(images_B3HW.device, self.bf16),
             class_attention(watched, vit.num_prefix_tokens) as rows,
             vit.blocks[-3:][0].register_forward_hook(lambda block, inputs, tokens: early.append(tokens)),
         ):
@@ -73,7 +71,7 @@ class Ltg(Learner):
         return Encoded(tokens[:, 0].float(), last, earlier, attention, stimulus)
 
     def decode(self, patches_BDHW: Tensor) -> Tensor:
-        with self._mixed_precision(patches_BDHW):
+        with mixed_precision(patches_BDHW.device, self.bf16):
             return self.decoder(patches_BDHW).float()
 
     def _raw_cams(self, encoded: Encoded) -> Tensor:

@@ -87,14 +87,12 @@ def _grow(
             label[y, x] = mine
             regions[mine, LEFT], regions[mine, RIGHT] = min(regions[mine, LEFT], x), max(regions[mine, RIGHT], x)
             regions[mine, TOP], regions[mine, BOTTOM] = min(regions[mine, TOP], y), max(regions[mine, BOTTOM], y)
-            if (
-                not holes
-            ):  # Each square of four pixel centres adds half its area with its third, and half with its last.
+            if not holes:  # A square of four pixel centres adds half its area with its third, and half with its last.
                 n, w, e, s = int(north > 0), int(west > 0), int(east > 0), int(south > 0)
                 euler = 1 - n - w - e - s
                 for one, two, corner in ((n, w, nw > 0), (n, e, ne > 0), (s, w, sw > 0), (s, e, se > 0)):
                     regions[mine, AREA] += one + two + corner >= 2
-                    euler += (one & two) - (corner & (one + two == 0))
+                    euler += (one & two) - int(corner & (one + two == 0))
                 regions[mine, EULER] += euler
         kept = 0
         for at in range(alive):

@@ -30,7 +30,7 @@ class TriLiteConfig(FrozenConfig):
     )
     patience: int = Field(default=5, ge=1, description="Epochs without a gain on the select split before stopping")
     threshold: float = Field(
-        default=0.47, ge=0, lt=1, description="The model's own threshold, unless a select split sets it"
+        default=0.5, ge=0, lt=1, description="The model's own threshold, unless a select split sets it"
     )
     contours: Literal["largest", "all", "merged"] = Field(
         default="largest", description="largest, all, or merged into one box, for the *_loc_max scores"

@@ -15,10 +15,10 @@ from wsl_models.training.batches import Batch, Batches
 
 MIN_IMAGES, IMAGES_A_CLASS = 2048, 32
 SHRINKAGES = (0.7, 0.7, 0.7, 0.96)
-"""Of the whitening, in each round. Whitening finds a small object in clutter, and less of it finds more of a large one."""
+"""Of the whitening, in each round. It finds a small object in clutter, and less of it finds more of a large one."""
 SHARED_DIRECTION, SHARED_BACKGROUND = 0.5, 0.5
 """How much of a class's direction, and of its background, is the mean over all classes."""
-FITTING_ATTENTION, PREDICTING_ATTENTION = 0.6, 0.25
+FITTING_ATTENTION, PREDICTING_ATTENTION = 0.6, 0.1
 """Powers of the attention, which keeps a map off the sky, water and hands that go with a class."""
 SHARPNESS = 10
 FAMILIAR = 1 / 3

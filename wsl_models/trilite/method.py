@@ -65,7 +65,7 @@ class TriLiteMethod(FrozenMethod[TriLiteConfig, TriLite]):
             )
         if len(manifest.classes) == 1:
             notes.append(
-                "With one class and no negatives, tags cannot tell the object from what goes with it: expect worse maps."
+                "With one class, tags cannot tell the object from what always goes with it. Expect worse maps."
             )
         return config.changed(settled), notes
 

@@ -19,7 +19,7 @@ from wsl_models.trilite.start import centre_direction
 
 REGIONS = ("foreground", "background", "ambiguous")
 POOL_EPSILON = 1e-6
-HEAD_POWER, GUIDE_POWER = 0.25, 0.95
+HEAD_POWER, GUIDE_POWER = 0.4, 0.78
 
 
 class Prediction(NamedTuple):

@@ -1,0 +1,120 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from torch.testing import assert_close
+
+from data_prep.errors import UserError
+from data_prep.images import decode
+from data_prep.storage import LocalLocation
+from tests.helpers import Recorder, bench_for, encoded, packed, picture, trained, write, wsol_files
+from wsl_models import backbone, features, group, run
+from wsl_models.coding import Coding
+from wsl_models.method import Bench
+from wsl_models.trilite.method import TriLiteMethod
+from wsl_models.views import View
+
+
+@pytest.fixture
+def backbone_images(monkeypatch):
+    """The number of images in each call of the backbone, with two images to a file of the cache."""
+    calls, real = [], backbone.FrozenBackbone.__call__
+    monkeypatch.setattr(backbone.FrozenBackbone, "__call__", lambda self, x: calls.append(len(x)) or real(self, x))
+    monkeypatch.setattr(features, "CHUNK_BYTES", 2 * 17 * 33 * 2)
+    return calls
+
+
+def test_the_backbone_runs_once_a_view_for_all_runs(tiny_card, tiny_dataset, tmp_path, backbone_images):
+    timed = 1 + run.TIMED_IMAGES
+    trained(tiny_card(views=2), tiny_dataset, tmp_path, "first")
+    assert sum(backbone_images) == 2 * 23 + 7 + timed
+    trained(tiny_card(views=3, seed=1, alpha=9), tiny_dataset, tmp_path, "second")
+    assert sum(backbone_images) == 3 * 23 + 7 + 2 * timed
+
+
+def test_an_interrupted_or_deleted_cache_is_completed(tiny_card, tiny_dataset, tmp_path, backbone_images):
+    bench = bench_for(tiny_dataset, tmp_path)
+    (cache,) = TriLiteMethod(tiny_card(), bench).caches()
+    cache.build(bench.group, bench.reporter.progress)
+    rows = torch.arange(23).numpy()
+    expected = cache.load(rows)
+    (cache.folder / "0000003.tokens").delete()
+    (cache.folder / "0000011.tokens").write(b"cut")
+    backbone_images.clear()
+    cache.build(bench.group, bench.reporter.progress)
+
+    assert sum(backbone_images) == 3
+    cache.folder.delete()
+    assert_close(cache.load(rows), expected)
+
+
+def test_a_cache_that_cannot_fit_is_refused_with_its_size(tiny_card, tiny_dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(LocalLocation, "free_bytes", lambda self: 50_000)
+    bench = bench_for(tiny_dataset, tmp_path)
+    features.require_room(TriLiteMethod(tiny_card(), bench).caches())
+    with pytest.raises(UserError, match=r"needs 5.16e-05 GB.*features=live"):
+        features.require_room(TriLiteMethod(tiny_card(views=2), bench).caches())
+
+
+def test_runs_that_start_together_share_the_work(
+    tiny_card, tiny_dataset, tmp_path, place, backbone_images, monkeypatch
+):
+    monkeypatch.setitem(backbone.TOKENS_A_CALL, "cpu", 1)
+    bench = Bench(tiny_dataset, place, group.Group(torch.device("cpu")), Recorder())
+    caches = [TriLiteMethod(tiny_card(), bench).caches()[0] for _ in range(3)]
+    for cache in caches:
+        cache.backbone(torch.zeros(1, 32, 32, 3, dtype=torch.uint8))
+    backbone_images.clear()
+    with ThreadPoolExecutor(3) as pool:
+        missing = list(pool.map(lambda c: (c.build(bench.group, bench.reporter.progress), c.missing())[1], caches))
+
+    assert (missing, sum(backbone_images)) == ([[]] * 3, 23)
+
+
+def test_only_added_photos_are_computed_and_the_old_cache_goes(tiny_card, tmp_path, backbone_images):
+    def built(count, folder=tmp_path):
+        dataset = packed(write(tmp_path / "source", wsol_files({"train": count})), tmp_path / "dataset", replace=True)
+        bench = bench_for(dataset, folder)
+        (cache,) = TriLiteMethod(tiny_card(dataset=dataset), bench).caches()
+        cache.build(bench.group, bench.reporter.progress)
+        return cache
+
+    first, second = built(9), built(12)
+    assert (sum(backbone_images), len(first.missing())) == (12, 5)
+    tokens = [cache.coding.decode(cache.load(np.arange(12))) for cache in (second, built(12, tmp_path / "cold"))]
+    assert_close(*tokens, atol=2e-3, rtol=2e-3)
+
+
+@pytest.mark.parametrize("bits", [16, 8])
+def test_features_held_in_memory_are_those_on_disk(bits, tiny_card, tiny_dataset, tmp_path, monkeypatch):
+    held = trained(tiny_card(views=2, feature_bits=bits), tiny_dataset, tmp_path, "held")[0]
+    monkeypatch.setattr(group, "CPU_SPARE_BYTES", 0)
+
+    assert_close(trained(tiny_card(views=2, feature_bits=bits), tiny_dataset, tmp_path)[0], held, rtol=0, atol=0)
+
+
+@given(st.integers(0, 999), st.sampled_from([0, 0.01, 1, 500]))
+def test_8_bits_keep_each_value_to_half_a_level_and_the_attention_whole(seed, scale):
+    tokens = (scale * torch.randn(2, 5, 33, generator=torch.Generator().manual_seed(seed))).half()
+    coding = Coding(8, 32)
+    back = coding.decode(stored := coding.encode(tokens))
+
+    assert stored.shape == (2, 5, 36)
+    assert ((back - tokens).abs() <= tokens[..., :-1].abs().amax(-1, keepdim=True) / 250 + 1e-4).all()
+    assert (back[..., -1] == tokens[..., -1]).all()
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "orientation"),
+    [("RGB", "JPEG", 1), ("L", "JPEG", 1), ("RGB", "JPEG", 6), ("CMYK", "JPEG", 1), ("P", "PNG", 1)],
+)
+def test_a_view_is_pillows_resizing_of_the_upright_photo(mode, kind, orientation):
+    data = encoded(picture(size=(90, 70)).convert(mode), kind, orientation)
+
+    np.testing.assert_allclose(
+        View(32).of(data, 0).astype(int), decode(data).resize((32, 32), Image.Resampling.BILINEAR), atol=2, rtol=0
+    )
