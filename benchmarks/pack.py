@@ -1,4 +1,4 @@
-"""Time `wslab pack`, as a whole command, and measure the peak memory of its largest process.
+"""Time `wslab pack`, as a whole command, and measure its peak memory.
 
 python -m benchmarks.pack speed SOURCE    beside Pillow and webdataset.ShardWriter, on the same cores
 python -m benchmarks.pack growth          20,000 and 200,000 small images
@@ -9,9 +9,6 @@ import argparse
 import io
 import json
 import multiprocessing
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -20,17 +17,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from benchmarks.timing import wslab
 from data_prep.parallel import core_count
 
 
 def time_pack(source: Path, target: Path) -> dict[str, float]:
-    began = time.perf_counter()
-    command = [sys.executable, "-m", "orchestrator", "pack", str(source), str(target)]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        raise SystemExit("pack failed")
-    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return {"seconds": time.perf_counter() - began, "peak_mb": megabytes}
+    cost = wslab("pack", source, target)
+    return {"seconds": cost.seconds, "peak_mb": cost.peak_bytes / 1e6}
 
 
 def _plain_loop(paths: list[Path], pattern: str) -> float:

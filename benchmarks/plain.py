@@ -4,12 +4,13 @@ It is a baseline for timing, and an independent check of the box scores. It shar
 """
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
+import webdataset
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
@@ -20,11 +21,19 @@ from torchvision import transforms
 from data_prep.reader import Split
 from wsl_models import backbone
 
+AUGMENT = [transforms.Resize((256, 256)), transforms.RandomCrop(224), transforms.RandomHorizontalFlip()]
+
+
+def _transform(steps: list[Any], info: backbone.BackboneInfo) -> Any:
+    return transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(info.mean, info.std)])
+
 
 class Photos(Dataset[tuple[Tensor, int]]):
-    def __init__(self, split: Split, count: int, steps: list[Any], info: backbone.BackboneInfo) -> None:
-        self.split, self.count = split, count
-        self.transform = transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(info.mean, info.std)])
+    """A split's first images, augmented, or else whole at a given side."""
+
+    def __init__(self, split: Split, count: int, info: backbone.BackboneInfo, side: int | None = None) -> None:
+        self.split, self.count = split, min(count, len(split))
+        self.transform = _transform([transforms.Resize((side, side))] if side else AUGMENT, info)
 
     def __len__(self) -> int:
         return self.count
@@ -34,52 +43,56 @@ class Photos(Dataset[tuple[Tensor, int]]):
         return self.transform(image), int(self.split.tags(np.array([row]))[0, 0])
 
 
-class Model(nn.Module):
-    def __init__(self, info: backbone.BackboneInfo, classes: int) -> None:
-        super().__init__()
-        self.backbone = backbone.load(info).requires_grad_(False)
-        self.head = nn.Sequential(nn.Conv2d(info.width, 3, 3, padding=1, bias=False), nn.BatchNorm2d(3), nn.Softmax(1))
-        self.region_linear = nn.Sequential(nn.Dropout(0.5), nn.Linear(info.width, classes))
-        self.classifier = nn.Sequential(nn.Dropout(0.5), nn.Linear(info.width, classes))
+def shard_batches(urls: list[str], info: backbone.BackboneInfo, size: int, loaders: int) -> Iterable[Any]:
+    samples = webdataset.WebDataset(urls, shardshuffle=False).decode("pil").to_tuple("jpg")
+    return DataLoader(samples.map_tuple(_transform(AUGMENT, info)), size, num_workers=min(loaders, len(urls)))
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        with torch.no_grad():
-            tokens = self.backbone.forward_features(images)
-        patches = tokens[:, self.backbone.num_prefix_tokens :]
+
+class Head(nn.Module):
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.maps = nn.Sequential(nn.Conv2d(width, 3, 3, padding=1, bias=False), nn.BatchNorm2d(3), nn.Softmax(1))
+        self.region_linear = nn.Sequential(nn.Dropout(0.5), nn.Linear(width, classes))
+        self.classifier = nn.Sequential(nn.Dropout(0.5), nn.Linear(width, classes))
+
+    def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        patches = tokens[:, 1:]
         side = round(patches.shape[1] ** 0.5)
-        maps = self.head(patches.transpose(1, 2).unflatten(2, (side, side)))
+        maps = self.maps(patches.transpose(1, 2).unflatten(2, (side, side)))
         weights = maps[:, :2].flatten(2)
         pooled = weights @ patches / (weights.sum(dim=2, keepdim=True) + 1e-6)
         return maps[:, 0], self.region_linear(pooled), self.classifier(tokens[:, 0])
 
 
-def train_epoch(model: Model, photos: Photos, alpha: float, device: torch.device, loaders: int) -> None:
-    optimizer = torch.optim.AdamW([weights for weights in model.parameters() if weights.requires_grad], lr=5e-5)
-    model.train()
-    for images, labels in DataLoader(photos, 64, shuffle=True, num_workers=loaders):
-        labels = labels.to(device)
-        _, regions, logits = model(images.to(device))
+@torch.no_grad()
+def features(vit: Any, photos: Photos, size: int, loaders: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+    """Batches of tokens and labels."""
+    device = vit.cls_token.device
+    for images, labels in DataLoader(photos, size, num_workers=loaders, pin_memory=device.type == "cuda"):
+        tokens = vit.forward_features(images.to(device, non_blocking=True))
+        yield tokens[:, vit.num_prefix_tokens - 1 :], labels.to(device)
+
+
+def train(head: Head, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+    optimizer = torch.optim.AdamW(head.train().parameters(), lr=5e-5)
+    for tokens, labels in batches:
+        _, regions, logits = head(tokens)
         leaked = regions[:, 1].softmax(dim=1).gather(1, labels[:, None])
         loss = functional.cross_entropy(regions[:, 0], labels) + functional.cross_entropy(logits, labels)
-        loss = loss - alpha * (1 - leaked + 1e-7).log().mean()
+        loss = loss - logits.shape[1] / 2 * (1 - leaked + 1e-7).log().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         loss.item()
 
 
-def count_hits(model: Model, photos: Photos, device: torch.device, loaders: int) -> NDArray[np.int64]:
-    model.eval()
-    hits, row = np.zeros((2, 3, 200), np.int64), 0
-    for images, _ in DataLoader(photos, 8, num_workers=loaders):
-        with torch.no_grad():
-            maps = model(images.to(device))[0].cpu().numpy()
-        for scores in maps:
-            scores = cv2.resize(scores, (224, 224), interpolation=cv2.INTER_CUBIC)
-            truth = photos.split.truth(row)
-            boxes = [[int(edge * 224 / truth.size[at % 2]) for at, edge in enumerate(box[:4])] for box in truth.boxes]
-            hits += box_hits((scores - scores.min()) / np.ptp(scores), boxes)
-            row += 1
+@torch.no_grad()
+def count_hits(head: Head, batches: Iterable[tuple[Tensor, Tensor]], split: Split) -> NDArray[np.int64]:
+    hits = np.zeros((2, 3, 200), np.int64)
+    for row, scores in enumerate(scores for tokens, _ in batches for scores in head.eval()(tokens)[0].cpu().numpy()):
+        scores, truth = cv2.resize(scores, (224, 224), interpolation=cv2.INTER_CUBIC), split.truth(row)
+        boxes = [[int(edge * 224 / truth.size[at % 2]) for at, edge in enumerate(box[:4])] for box in truth.boxes]
+        hits += box_hits((scores - scores.min()) / np.ptp(scores), boxes)
     return hits
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from data_prep.errors import UserError
 from data_prep.storage import locate
-from orchestrator.version import PACKAGES, ROOT
+from orchestrator.version import PACKAGES
 from wsl_models.training.checkpoint import Checkpoint
 
 NAME = "model"
@@ -41,7 +41,7 @@ def log_model(client: Any, experiment: str, run_id: str, stored: Checkpoint) -> 
             target,
             loader_module=__name__,
             data_path=str(data),
-            code_paths=[str(ROOT / package) for package in PACKAGES],
+            code_paths=PACKAGES,
             pip_requirements=sorted(set(_requirements())),
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
             signature=False,

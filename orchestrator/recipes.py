@@ -33,9 +33,7 @@ class Recipe:
         return config.changed({"alpha": alpha}), [note]
 
 
-_PAPER = TriLiteConfig(
-    features="live", start="random", use_select=True, test_size=448, classifier_rate_factor=10
-)
+_PAPER = TriLiteConfig(features="live", start="random", use_select=True, test_size=448, classifier_rate_factor=10)
 
 RECIPES = {
     "trilite": Recipe("Boxes for any tagged dataset, from tags alone, trained from cached features", TriLiteConfig()),

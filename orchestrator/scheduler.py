@@ -21,7 +21,7 @@ from orchestrator.cluster import running_head
 from orchestrator.placement import Capacity, Request
 from orchestrator.ray_session import prepare_for, require_listening
 from orchestrator.tracking_store import without_secrets
-from orchestrator.version import PACKAGES, ROOT
+from orchestrator.version import PACKAGES
 
 FORWARDED = (
     workspace.VARIABLE,
@@ -98,7 +98,7 @@ class Jobs:
                     entrypoint=f"{start} -P -m orchestrator {shlex.join(arguments)}",
                     submission_id=f"wslab-{uuid.uuid4().hex[:8]}",
                     runtime_env={
-                        "py_modules": [str(ROOT / package) for package in PACKAGES],
+                        "py_modules": PACKAGES,
                         "excludes": ["__pycache__"],
                         "env_vars": settings | {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)},
                     },

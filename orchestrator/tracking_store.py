@@ -22,6 +22,7 @@ EXPERIMENT = "wslab"
 VARIABLE = "MLFLOW_TRACKING_URI"
 UI_PORT = 5001
 OUTAGE_SECONDS = 180
+PASSING_FAULTS = "connect|timed out|timeout|max retries|error code (429|5)|temporarily|database is locked"
 Value = TypeVar("Value")
 
 
@@ -54,7 +55,7 @@ def patiently(call: Callable[[], Value], note: Callable[[str], None], seconds: f
                 raise UserError(
                     "The disk that holds MLflow's store is full. Free some space, and repeat the command."
                 ) from None
-            if re.search("UNAUTHENTICATED|PERMISSION_DENIED|error code 40[13]", cause) or time.monotonic() > deadline:
+            if not re.search(PASSING_FAULTS, cause, re.IGNORECASE) or time.monotonic() > deadline:
                 raise UserError(
                     f"MLflow did not take the run ({cause.splitlines()[0][:200]}). Nothing is lost: "
                     "check the server and its credentials, and repeat the command."

@@ -7,15 +7,20 @@ import subprocess
 from importlib import metadata
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
-PACKAGES = ("data_prep", "wsl_models", "orchestrator")
+import data_prep
+import orchestrator
+import wsl_models
+
+PACKAGES = [package.__path__[0] for package in (data_prep, wsl_models, orchestrator)]
+"""Their folders. In a job's upload they do not lie side by side."""
+ROOT = Path(PACKAGES[-1]).parent
 
 
 @functools.cache
 def code_version() -> dict[str, str]:
     """The source's hash tells edited code apart, in a checkout, a wheel or a job's upload alike."""
     sha256 = hashlib.sha256()
-    for path in sorted(path for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
+    for path in (path for package in PACKAGES for path in sorted(Path(package).rglob("*.py"))):
         sha256.update(path.read_bytes())
     versions = {"wslab.source": sha256.hexdigest()[:12]}
     for package in ("wslab", "torch", "timm", "ray"):

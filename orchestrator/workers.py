@@ -76,7 +76,9 @@ def _start(work: Work, placement: Placement, mailbox: Mailbox, scratch: str) -> 
         _worker,
         train_loop_config={"work": work, "mailbox": mailbox, "cores": placement.cores},
         torch_config=torch_config(on_gpu),
-        scaling_config=ScalingConfig(placement.workers, use_gpu=on_gpu, resources_per_worker=placement.bundle),
+        scaling_config=ScalingConfig(
+            num_workers=placement.workers, use_gpu=on_gpu, resources_per_worker=placement.bundle
+        ),
         run_config=RunConfig(storage_path=scratch, failure_config=FailureConfig(controller_failure_limit=0)),
     )
 

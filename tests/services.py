@@ -27,13 +27,27 @@ def running(command, log, environment=None):
             end_tree(process)
 
 
+# `ray start` adds no node to a cluster that is kept to loopback, so this does as Ray's own test clusters do.
+NODE = """
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+address, head = sys.argv[1], sys.argv[2] == "head"
+where = {"gcs_server_port": int(address.split(":")[1])} if head else {"gcs_address": address}
+ports = dict.fromkeys(["min_worker_port", "max_worker_port", "dashboard_agent_listen_port"], 0)
+sizes = {"num_cpus": int(not head), "object_store_memory": 10**8}
+node = Node(RayParams(node_ip_address="127.0.0.1", include_dashboard=False, **where, **ports, **sizes), head=head)
+print("The node is up", flush=True)
+signal.pause()
+"""
+
+
 @contextlib.contextmanager
-def ray_node(log, *options, prefix=()):
-    command = [*prefix, sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
-    command += [f"--node-ip-address={LOOPBACK}", "--object-store-memory=100000000", *options]
-    command += [f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
-    with running(command, log, daemon_environment() | {"PYTHONUNBUFFERED": "1"}) as process:
-        until(lambda: b"--block" in log.read_bytes(), process)
+def ray_node(log, address, kind, prefix=()):
+    """A `head` has no CPU, and a `worker` has one."""
+    with running([*prefix, sys.executable, "-c", NODE, address, kind], log, daemon_environment()) as process:
+        until(lambda: b"The node is up" in log.read_bytes(), process)
         yield process
 
 

@@ -49,19 +49,18 @@ def cluster(s3, own_mounts, tmp_path, monkeypatch):
         stack.callback(storage.go_away)
         stack.callback(tracker.go_away)
         port, ray_folder = free_port(), stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        settings = {"RAY_AUTH_TOKEN": "ray-token-of-the-test", "RAY_TMPDIR": ray_folder, "WSLAB_WORKSPACE": str(s3)}
-        settings["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{storage.port}"
+        settings = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "ray-token-of-the-test", "RAY_TMPDIR": ray_folder}
+        settings |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{storage.port}", "WSLAB_WORKSPACE": str(s3)}
         for name, value in settings.items():
             monkeypatch.setenv(name, value)
-        head = ("--head", f"--port={port}", "--num-cpus=0", "--include-dashboard=false")
-        stack.enter_context(ray_node(tmp_path / "head.log", *head, f"--ray-client-server-port={free_port()}"))
-        joining = (f"--address=127.0.0.1:{port}", "--num-cpus=1")
+        address = f"127.0.0.1:{port}"
+        stack.enter_context(ray_node(tmp_path / "head.log", address, "head"))
         nodes = [
-            stack.enter_context(ray_node(tmp_path / f"node{at}.log", *joining, prefix=prefix))
+            stack.enter_context(ray_node(tmp_path / f"node{at}.log", address, "worker", prefix))
             for at, prefix in enumerate([(), own_mounts(tmp_path / "private", "1m")])
         ]
         wait_for_mlflow()
-        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{port}")
+        monkeypatch.setenv("RAY_ADDRESS", address)
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://user:{PASSWORD}@127.0.0.1:{tracker.port}")
         yield nodes, storage, tracker, ray_folder
 

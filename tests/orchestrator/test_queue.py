@@ -1,6 +1,7 @@
 """`submit` and `jobs`, on a local cluster that has room for one job at a time."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -36,7 +37,7 @@ def test_jobs_wait_their_turn_and_one_is_stopped_at_a_checkpoint(queue, tiny_dat
     assert (too_big.returncode, f"needs 999 CPUs, and Ray has {core_count()}" in too_big.stderr) == (2, True)
 
     endless = queue("submit", "train", *common, "--name", "endless", "steps=9999999", "checkpoint_seconds=9999")["id"]
-    until(lambda: "Training: 0/" in queue("jobs", "logs", endless)["log"])
+    assert until(lambda: re.search("Training: 0/|Error|wslab: ", queue("jobs", "logs", endless)["log"]))[0][0] == "T"
     queued = [queue("submit", "train", *common, "--name", name, "steps=5")["id"] for name in "ab"]
     queued.append(queue("submit", "sweep", *common, "--name", "c", "steps=5", "alpha=1,2")["id"])
     until(lambda: "Free now: 0 CPUs" in (states()["train a"]["waiting_for"] or ""))

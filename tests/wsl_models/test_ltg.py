@@ -26,7 +26,7 @@ from wsl_models.training.state import TrainingState
 @pytest.fixture
 def model_for(tiny_voc, tiny_backbone):
     def build(**settings):
-        card = card_for(tiny_voc, "ltg_voc", **SMALL_LTG | {"backbone": tiny_backbone} | settings)
+        card = card_for(tiny_voc, "ltg_voc", **SMALL_LTG | {"backbone": tiny_backbone, "precision": "fp32"} | settings)
         torch.manual_seed(0)
         model = LtgMethod.build(card, uses_bf16(card.config.precision, "cpu"), pretrained=True)
         for layer in filter(None, (model.classifier, model.auxiliary)):

@@ -34,7 +34,7 @@ def convolve(tokens_BND: Tensor, weight_RD33: Tensor) -> Tensor:
     """
     side, regions = math.isqrt(tokens_BND.shape[1] - 1), len(weight_RD33)
     kernel_TD = weight_RD33.flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2)
-    taps_BTN = kernel_TD.expand(len(tokens_BND), -1, -1).bmm(tokens_BND.mT)[..., 1:]
+    taps_BTN = kernel_TD.expand(tokens_BND.shape[0], -1, -1).bmm(tokens_BND.mT)[..., 1:]
     return functional.fold(taps_BTN, (side, side), 3, padding=1).view(-1, regions, side * side)
 
 

@@ -1,0 +1,117 @@
+"""Stages that run in this process on any device, each as a function to time. None needs Ray, MLflow or a network."""
+
+import functools
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks import plain
+from benchmarks.plain_ltg import PlainLtg
+from data_prep.manifest import ClassEntry
+from data_prep.order import Order
+from data_prep.reader import Dataset, Split
+from data_prep.storage import Location
+from wsl_models import backbone
+from wsl_models.card import Card
+from wsl_models.group import Group
+from wsl_models.ltg.augment import AugmentedImages
+from wsl_models.ltg.config import LtgConfig
+from wsl_models.ltg.model import Ltg
+from wsl_models.method import Bench
+from wsl_models.training.batches import Batches
+from wsl_models.training.learner import Learner, Quiet
+from wsl_models.training.loop import Schedule, fit
+from wsl_models.training.state import TrainingState
+from wsl_models.trilite.config import TriLiteConfig
+from wsl_models.trilite.method import TriLiteMethod
+from wsl_models.views import View
+
+Timed = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Stages:
+    dataset: Dataset
+    info: backbone.BackboneInfo
+    folder: Location
+    device: torch.device
+
+    @functools.cached_property
+    def split(self) -> Split:
+        return self.dataset.split(self.dataset.name_of("train"))
+
+    @functools.cached_property
+    def plain_vit(self) -> Any:
+        return backbone.load(self.info).eval().to(self.device)
+
+    def method(self, classes: int | None = None, **settings: Any) -> TriLiteMethod:
+        """With `classes`, the model has that many, though the photos show only their own."""
+        manifest = self.dataset.manifest
+        entries = [ClassEntry(name=str(at), id=str(at)) for at in range(classes)] if classes else manifest.classes
+        config = TriLiteMethod.settle(TriLiteConfig().changed(settings), self.dataset, self.info)[0]
+        bench = Bench(self.dataset, self.folder / "features", Group(self.device), Quiet())
+        return TriLiteMethod(Card(config, entries, self.info, manifest.digest), bench)
+
+    def wait(self) -> None:
+        torch.zeros(1, device=self.device).item()
+
+    def cache_building(self, method: TriLiteMethod, side: int) -> Timed:
+        """From JPEG shards to a new cache on disk."""
+
+        def build() -> None:
+            method.bench = replace(method.bench, features=self.folder / uuid.uuid4().hex)
+            method.cache(self.split, View(side)).build(method.group, Quiet().progress)
+            method.bench.features.delete()
+
+        return build
+
+    def _steps(self, model: Learner, config: Any, batches: Batches, steps: int) -> Timed:
+        """Steps of the one training loop, from the second on, since the first also starts the model."""
+        state = TrainingState(model.to(self.device), config)
+        state.step = 1
+
+        def run() -> None:
+            fit(state, batches, Schedule(state.step + steps, np.inf), lambda: None, Quiet())
+            self.wait()
+
+        return run
+
+    def head_training(self, method: TriLiteMethod, steps: int) -> tuple[Timed, Timed]:
+        """The baseline and ours. The baseline's tokens wait in the device's memory as fp32."""
+        card, order = method.card, Order(self.split.shard_sizes, method.config.batch_size, 0)
+        batches = Batches(self.split, len(card.classes), method.training_inputs(self.split), order, method.group)
+        some = [(batch.inputs[..., :-1].contiguous(), batch.tags_BC.argmax(dim=1)) for batch in batches(range(4))]
+        head = plain.Head(self.info.width, len(card.classes)).to(self.device)
+        ours = self._steps(method.build(card, method.bf16, True), card.config, batches, steps)
+        return lambda: plain.train(head, (some[step % len(some)] for step in range(steps))), ours
+
+    def _ltg(self, kind: type[Ltg], architecture: str, config: LtgConfig, bf16: bool) -> Ltg:
+        """With random weights, which need no download and cost the same to run."""
+        import timm
+
+        torch.manual_seed(0)
+        vit = timm.create_model(architecture, dynamic_img_size=True)
+        info = self.info.model_copy(update={"width": vit.embed_dim, "patch": vit.patch_embed.patch_size[0]})
+        model = kind(config, vit, info, len(self.dataset.class_names), bf16)
+        model.classifier.reset_parameters()
+        return model.to(self.device)
+
+    def ltg_cams(self, architecture: str, bf16: bool) -> Tensor:
+        model = self._ltg(Ltg, architecture, LtgConfig(), bf16)
+        images = View(160).load(self.split, np.arange(2)).to(self.device)
+        return model.cams(backbone.normalised(images, model.info), torch.ones_like(images[..., 0]).bool())[0]
+
+    def ltg_steps(self, architecture: str, steps: int, **settings: Any) -> tuple[Timed, Timed]:
+        """The baseline and ours, with every loss on."""
+        config = LtgConfig().changed({"segmentation_start": 0} | settings)
+        images = AugmentedImages(self.split, config, self.device)
+        order = Order(self.split.shard_sizes, config.batch_size, 0)
+        batches = Batches(self.split, len(self.dataset.class_names), images, order, Group(self.device))
+        slow = self._ltg(PlainLtg, architecture, config, bf16=False)
+        quick = self._ltg(Ltg, architecture, config, backbone.uses_bf16("auto", self.device.type))
+        return self._steps(slow, config, batches, steps), self._steps(quick, config, batches, steps)

@@ -1,0 +1,87 @@
+"""Timing functions and whole commands, and printing the table."""
+
+import contextlib
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from data_prep.parallel import core_count
+
+
+class Row(NamedTuple):
+    stage: str
+    baseline: str
+    wslab: str
+    result: str
+    target: str
+    met: bool | None
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: float
+    """Over all of the command's processes, with shared pages counted once where the system can tell."""
+
+
+def seconds_of(*functions: Callable[[], object], rounds: int = 3) -> list[float]:
+    """Each one's median time. They take turns, so that a busy machine slows them alike, after a round to warm up."""
+    times: list[list[float]] = [[] for _ in functions]
+    for _ in range(1 + rounds):
+        for function, taken in zip(functions, times, strict=True):
+            began = time.perf_counter()
+            function()
+            taken.append(time.perf_counter() - began)
+    return [statistics.median(taken[1:]) for taken in times]
+
+
+def race(stage: str, images: int, plain: float, ours: float, times: float, rate: float = 0) -> Row:
+    """A row from two times. The target is a ratio, and perhaps a rate too."""
+    baseline, wslab = (f"{images / t:,.{0 if images / t > 100 else 2}f} images/s" for t in (plain, ours))
+    target = f"{times:g}x" + f", {rate:,} images/s" * bool(rate)
+    return Row(stage, baseline, wslab, f"{plain / ours:.2f}x", target, plain / ours >= times and images / ours >= rate)
+
+
+def _memory(process: psutil.Process) -> int:
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for member in (process, *process.children(recursive=True)):
+            facts = member.memory_full_info()
+            total += getattr(facts, "pss", facts.rss)
+    return total
+
+
+def wslab(*arguments: object) -> Cost:
+    """Run a command as a user would."""
+    command, peak, began = [sys.executable, "-m", "orchestrator", *map(str, arguments)], 0, time.perf_counter()
+    with tempfile.TemporaryFile("w+") as output:
+        process = psutil.Popen(command, stdout=output, stderr=output)
+        for tick in range(sys.maxsize):
+            if process.poll() is not None:
+                break
+            peak = max(peak, _memory(process)) if tick % 50 == 0 else peak
+            time.sleep(0.01)
+        if process.returncode:
+            output.seek(0)
+            raise SystemExit(f"{subprocess.list2cmdline(command)} failed:\n{output.read()}")
+    return Cost(time.perf_counter() - began, peak)
+
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
+    name = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+    return f"{core_count()} cores of {name}"
+
+
+def print_table(hardware: str, rows: Iterable[Row]) -> None:
+    """In Markdown, a row at a time."""
+    print(f"{hardware}\n\n| Stage | Baseline | wslab | Result | Target | Met |\n{'|---' * 6}|", flush=True)
+    for row in rows:
+        print("|", " | ".join([*row[:-1], {True: "yes", False: "no", None: ""}[row.met]]), "|", flush=True)
