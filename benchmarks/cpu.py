@@ -118,12 +118,13 @@ class Table:
         parts = [
             (split, np.arange(len(split))[at : at + BATCH]) for split in splits for at in range(0, len(split), BATCH)
         ]
-        view = View(224, Augmentation(256, (0,)))
+        view, at_once = View(224, Augmentation(256, (0,))), self.stages.method().backbone.images_a_call(224)
 
         def ours() -> None:
             os.environ["WSLAB_CACHE_DIR"] = str(self.folder / uuid.uuid4().hex)
             for images in thread_map(lambda part: view.load(*part), parts):
-                backbone.normalised(images, info)
+                for part in images.split(at_once):
+                    backbone.normalised(part, info)
 
         times = seconds_of(lambda: sum(1 for _ in plain.shard_batches(urls, info, BATCH, core_count())), ours)
         return race(f"Reading shards into batches, {where}", len(dataset.index), *times, times=2)

@@ -82,13 +82,16 @@ class Stages:
         return run
 
     def head_training(self, method: TriLiteMethod, steps: int) -> tuple[Timed, Timed]:
-        """The baseline and ours. The baseline's tokens wait in the device's memory as fp32."""
+        """The baseline and ours, fed alike from the cache."""
         card, order = method.card, Order(self.split.shard_sizes, method.config.batch_size, 0)
         batches = Batches(self.split, len(card.classes), method.training_inputs(self.split), order, method.group)
-        some = [(batch.inputs[..., :-1].contiguous(), batch.tags_BC.argmax(dim=1)) for batch in batches(range(4))]
         head = plain.Head(self.info.width, len(card.classes)).to(self.device)
         ours = self._steps(method.build(card, method.bf16, True), card.config, batches, steps)
-        return lambda: plain.train(head, (some[step % len(some)] for step in range(steps))), ours
+
+        def baseline() -> None:
+            plain.train(head, ((batch.inputs[..., :-1], batch.tags_BC.argmax(1)) for batch in batches(range(steps))))
+
+        return baseline, ours
 
     def _ltg(self, kind: type[Ltg], architecture: str, config: LtgConfig, bf16: bool) -> Ltg:
         """With random weights, which need no download and cost the same to run."""

@@ -128,9 +128,9 @@ def uses_bf16(precision: str, device_type: str) -> bool:
 
 def normalised(images_BHW3: Tensor, info: BackboneInfo) -> Tensor:
     """8-bit images as the backbone's input."""
-    each = zip(images_BHW3.unbind(3), info.mean, info.std, strict=True)  # Plain numbers need no copy to a GPU.
-    channels = [(channel.float() - 255 * mean) / (255 * std) for channel, mean, std in each]
-    return torch.stack(channels, dim=3).permute(0, 3, 1, 2)
+    levels_23 = (255 * torch.tensor([info.mean, info.std])).to(images_BHW3.device, non_blocking=True)
+    mean, std = levels_23.repeat(1, images_BHW3.shape[2])  # A whole row at a time is several times quicker.
+    return images_BHW3.flatten(2).float().sub_(mean).div_(std).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
 
 
 class Encoder(nn.Module):

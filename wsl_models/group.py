@@ -1,6 +1,6 @@
 """This process's place among the workers. Alone, each collective is the identity."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,7 +9,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from data_prep.errors import UserError
+from data_prep.parallel import thread_map
 
+Task = TypeVar("Task")
 Value = TypeVar("Value")
 MAX_LOADERS = 16
 CPU_SPARE_BYTES = 300_000_000
@@ -35,6 +37,21 @@ def is_distributed() -> bool:
 def global_sum(values: Tensor) -> Tensor:
     """The sum over workers, with a gradient, on CPUs and GPUs alike."""
     return _Sum.apply(values) if is_distributed() else values
+
+
+def core_map(function: Callable[[Task], Value], tasks: Iterable[Task]) -> Iterator[Value]:
+    """`map` on a thread for each of torch's cores. Each keeps to one core, or they would all want every core."""
+    cores = torch.get_num_threads()
+
+    def on_one_core(task: Task) -> Value:
+        if torch.get_num_threads() > 1:
+            torch.set_num_threads(1)
+        return function(task)
+
+    try:
+        yield from thread_map(on_one_core, tasks, cores) if cores > 1 else map(function, tasks)
+    finally:
+        torch.set_num_threads(cores)  # The default for threads that start later.
 
 
 @dataclass(frozen=True)

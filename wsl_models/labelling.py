@@ -10,12 +10,12 @@ import torch
 from data_prep.exports.labels import Doubt, Labelled, Spool
 from data_prep.images import checked_pixels
 from data_prep.order import share
-from data_prep.parallel import thread_map
 from wsl_models import run
 from wsl_models.card import Card
 from wsl_models.doubts import doubts
 from wsl_models.finder import WORKING_SIDE, Reading
 from wsl_models.frozen import FrozenMethod
+from wsl_models.group import core_map
 from wsl_models.method import Bench
 from wsl_models.training.batches import multi_hot
 
@@ -65,7 +65,7 @@ def train_and_label(card: Card, files: run.RunFiles, bench: Bench) -> None:
             bench.reporter.progress("Labelling", done * len(split) // len(rows), len(split))
             yield photo
 
-    photos = reported(thread_map(label, zip(rows.tolist(), readings(), strict=True), torch.get_num_threads()))
+    photos = reported(core_map(label, zip(rows.tolist(), readings(), strict=True)))
     while part := list(itertools.islice(photos, PHOTOS_A_PART)):
         stored.photos.add(part)
     found = group.gather(doubts(class_tokens, split, rows, len(card.classes)))

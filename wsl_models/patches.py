@@ -17,9 +17,11 @@ def units(tokens: Tensor, centre_D: Tensor) -> Tensor:
     return functional.normalize(tokens[..., :-1] - centre_D, dim=-1)
 
 
-def affinity(units_BND: Tensor) -> Tensor:
+def affinity(units_BND: Tensor, bf16: bool) -> Tensor:
     """For each patch, weights over the image's patches that favour those like it."""
-    return (units_BND @ units_BND.mT / AFFINITY_TEMPERATURE).softmax(dim=-1)
+    units_BND = units_BND.bfloat16() if bf16 else units_BND
+    weights_BNN = (units_BND / AFFINITY_TEMPERATURE @ units_BND.mT).float().exp_()  # Cosines cannot overflow.
+    return weights_BNN.div_(weights_BNN.sum(dim=-1, keepdim=True))
 
 
 def peak_to_one(scores: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -47,7 +48,7 @@ class View:
         random = np.random.default_rng([*self.augmentation.seed, row])
         top, left = random.integers(resize - self.side + 1, size=2)
         crop = pixels[top : top + self.side, left : left + self.side]
-        return crop[:, ::-1] if random.random() < 0.5 else crop
+        return np.asarray(cv2.flip(crop, 1), np.uint8) if random.random() < 0.5 else crop
 
     def load(self, split: Split, rows: Rows) -> Tensor:
         return torch.from_numpy(np.stack([self.of(split.image(row), row) for row in rows.tolist()]))

@@ -1,5 +1,7 @@
 """The `wslab` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -37,6 +39,8 @@ app.add_typer(services.cluster, name="cluster")
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. A user's mistake is a message and status 2."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A job is stopped as Ctrl-C would stop it.
+    gc.set_threshold(50_000)  # Collecting torch's many objects, at import and at exit, would take seconds.
+    atexit.register(gc.freeze)
     try:
         given = list(sys.argv[1:] if arguments is None else arguments)
         status = app(given or ["--help"], prog_name="wslab", standalone_mode=False)

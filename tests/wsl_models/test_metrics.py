@@ -14,7 +14,7 @@ from data_prep.reader import Truth
 from tests.helpers import packed, write
 from wsl_models.metrics import boxes
 from wsl_models.metrics.counts import Counts, count_image
-from wsl_models.metrics.level_sets import UNDECIDED, best_overlaps
+from wsl_models.metrics.level_sets import TIED, best_overlaps
 from wsl_models.metrics.protocol import normalise, to_levels
 from wsl_models.metrics.scores import report, wilson
 
@@ -57,7 +57,7 @@ def test_every_cuts_overlaps_are_opencvs_among_holes_islands_and_ties(seed, side
         contours = cv2.findContours(inside, cv2.RETR_TREE, cv2.CHAIN_APPROX_SIMPLE)[0]
         shapes = [max(contours, key=cv2.contourArea), inside, *contours]
         each = boxes.overlaps(np.array([(x, y, x + w, y + h) for x, y, w, h in map(cv2.boundingRect, shapes)]), true)
-        assert best[0, cut] in (each[0], UNDECIDED)
+        assert best[0, cut] in (each[0], TIED)
         assert (best[1, cut], best[2, cut]) == (each[2:].max(), each[1])
 
 

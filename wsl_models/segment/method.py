@@ -25,7 +25,7 @@ class SegmentMethod(FrozenMethod[SegmentConfig, Segmenter]):
 
     @staticmethod
     def build(card: Card[SegmentConfig], bf16: bool, pretrained: bool) -> Segmenter:
-        return Segmenter(card.config, card.backbone.width, len(card.classes))
+        return Segmenter(card.config, card.backbone.width, len(card.classes), bf16)
 
     def score(self, model: Segmenter, thresholds: dict[str, float], split: Split, outputs: Outputs) -> dict[str, Any]:
         patch = self.card.backbone.patch

@@ -50,9 +50,9 @@ def _linear(width: int, classes: int) -> nn.Linear:
 class Segmenter(Learner):
     centre_D: Tensor
 
-    def __init__(self, config: SegmentConfig, width: int, classes: int) -> None:
+    def __init__(self, config: SegmentConfig, width: int, classes: int, bf16: bool = False) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.bf16 = config, bf16
         self.stage_steps = math.ceil((config.steps or 1) / (config.rounds + 2))
         self.register_buffer("centre_D", torch.zeros(width))
         self.class_maps, self.classifier = _linear(width, classes), _linear(width, classes)
@@ -84,7 +84,7 @@ class Segmenter(Learner):
 
     def seeds(self, units_BND: Tensor, attention_BN: Tensor) -> Tensor:
         """Class maps spread over like patches, and damped where the class token does not look, as at sky and water."""
-        affinity_BNN = affinity(units_BND)
+        affinity_BNN = affinity(units_BND, self.bf16)
         looked_BN1 = affinity_BNN @ attention_BN[..., None].sqrt()
         spread_BNC = affinity_BNN @ peak_to_one(units_BND @ self.class_maps.weight.T)
         return peak_to_one(spread_BNC * looked_BN1**self.config.attention_power)
@@ -96,7 +96,7 @@ class Segmenter(Learner):
             return seed_targets(seeds_BNC, self.config.low_threshold, self.config.high_threshold)
         absent_B1K = functional.pad(tags_BC, (1, 0), value=1)[:, None] == 0
         believed_BNK = self.teacher(DECODER_GAIN * units_BND).masked_fill(absent_B1K, -torch.inf).softmax(dim=-1)
-        return functional.normalize((affinity(units_BND) @ believed_BNK).square(), p=1, dim=-1)
+        return functional.normalize((affinity(units_BND, self.bf16) @ believed_BNK).square(), p=1, dim=-1)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         tokens_BND, stage = batch.inputs, batch.step // self.stage_steps
@@ -120,7 +120,7 @@ class Segmenter(Learner):
     def predict(self, tokens_BND: Tensor) -> Prediction:
         units_BND, side = units(tokens_BND[:, 1:], self.centre_D), math.isqrt(tokens_BND.shape[1] - 1)
         believed_BNK = self.decoder(DECODER_GAIN * units_BND).softmax(dim=-1)
-        believed_BNK = (believed_BNK + affinity(units_BND) @ believed_BNK) / 2
+        believed_BNK = (believed_BNK + affinity(units_BND, self.bf16) @ believed_BNK) / 2
         present_BC = torch.stack(self._tag_logits(tokens_BND[:, 0], units_BND)).mean(dim=0).sigmoid()
         gate_B1K = functional.pad((present_BC / SURE).clamp(max=1), (1, 0), value=1)[:, None]
         gated_BNK = functional.normalize(believed_BNK * gate_B1K, p=1, dim=-1)

@@ -13,7 +13,7 @@ from data_prep.order import Order, share
 from data_prep.parallel import thread_map
 from data_prep.reader import Split
 from wsl_models.group import Group, global_sum
-from wsl_models.tokens import Inputs
+from wsl_models.tokens import CachedTokens, Inputs
 
 STARTING_IMAGES = 1024
 
@@ -64,7 +64,8 @@ class Batches:
         self.part = share(order.batch_size, group.rank, group.size)
 
     def __call__(self, steps: Iterable[int]) -> Iterator[Batch]:
-        for step, loaded, tags in thread_map(self._load, steps, self.group.loaders):
+        held = isinstance(self.inputs, CachedTokens) and self.inputs.resident is not None  # Threads would only cost.
+        for step, loaded, tags in map(self._load, steps) if held else thread_map(self._load, steps, self.group.loaders):
             tags_BC = multi_hot(tags.to(self.group.device, non_blocking=True), self.classes)
             inputs, counts = self.inputs.finish(loaded), (tags >= 0).sum(dim=1).tolist()
             yield Batch(inputs, tags_BC, counts, self.order.seed, step, self.part, self.order.batch_size)

@@ -42,8 +42,9 @@ class Guide(nn.Module):
     looks_CD: Tensor
     """Each class's mean class token, scaled so that its product with a typical photo's is 1."""
 
-    def __init__(self, width: int, classes: int) -> None:
+    def __init__(self, width: int, classes: int, bf16: bool) -> None:
         super().__init__()
+        self.bf16 = bf16
         self.register_buffer("centre_D", torch.zeros(width))
         self.register_buffer("directions_CD", torch.zeros(classes, width))
         self.register_buffer("levels_C", torch.zeros(classes))
@@ -62,7 +63,7 @@ class Guide(nn.Module):
     def _map(self, units_BND: Tensor, attention_BN: Tensor, classes_BC: Tensor, power: float) -> Tensor:
         along_BN = ((classes_BC @ self.directions_CD)[:, None] @ units_BND.mT)[:, 0]
         evidence_BN = peak_to_one(along_BN - classes_BC @ self.levels_C[:, None])
-        spread_B2N = torch.stack([evidence_BN, attention_BN.sqrt()], dim=1) @ affinity(units_BND).mT
+        spread_B2N = torch.stack([evidence_BN, attention_BN.sqrt()], dim=1) @ affinity(units_BND, self.bf16).mT
         return peak_to_one(spread_B2N[:, 0] * spread_B2N[:, 1] ** power)
 
     def _moments(self, batch: Batch) -> Tensor:
@@ -74,7 +75,7 @@ class Guide(nn.Module):
         """For each class, the sums of its images' objects, backgrounds and class tokens, and of ones."""
         units_BND, attention_BN = self.centred(batch.inputs), batch.inputs[:, 1:, -1]
         if first:
-            looked_BN = stretch((attention_BN.sqrt()[:, None] @ affinity(units_BND).mT)[:, 0])
+            looked_BN = stretch((attention_BN.sqrt()[:, None] @ affinity(units_BND, self.bf16).mT)[:, 0])
             weights_B2N = torch.stack([looked_BN, 1 - looked_BN], dim=1).square()
         else:
             map_BN = self._map(units_BND, attention_BN, batch.tags_BC, FITTING_ATTENTION)

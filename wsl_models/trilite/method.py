@@ -4,20 +4,19 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from data_prep.errors import UserError
 from data_prep.images import checked_pixels, decode
 from data_prep.order import share
-from data_prep.parallel import thread_map
 from data_prep.reader import Dataset, Split
 from wsl_models import sheets
 from wsl_models.backbone import BackboneInfo
 from wsl_models.card import Card
 from wsl_models.features import FeatureCache
 from wsl_models.frozen import FrozenMethod
+from wsl_models.group import core_map
 from wsl_models.method import Outputs
 from wsl_models.metrics.counts import Counts, count_image
 from wsl_models.metrics.scores import best_threshold, figures_in, report
@@ -77,7 +76,7 @@ class TriLiteMethod(FrozenMethod[TriLiteConfig, TriLite]):
 
     @staticmethod
     def build(card: Card[TriLiteConfig], bf16: bool, pretrained: bool) -> TriLite:
-        model = TriLite(card.config, card.backbone.width, len(card.classes))
+        model = TriLite(card.config, card.backbone.width, len(card.classes), bf16)
         if pretrained and card.config.classifier == "pretrained":
             model.classifier.load_state_dict(imagenet_head(card.backbone, card.classes))
         return model
@@ -150,7 +149,7 @@ class TriLiteMethod(FrozenMethod[TriLiteConfig, TriLite]):
 
         total, predictions = Counts(), self._predict(model, inputs, rows, side)
         self.reporter.progress(stage, 0, len(split))
-        for counts in thread_map(count, predictions, torch.get_num_threads()):
+        for counts in core_map(count, predictions):
             total += counts
             self.reporter.progress(stage, total.images * len(split) // len(rows), len(split))
         return sum(self.group.gather(total), Counts())

@@ -34,14 +34,15 @@ def convolve(tokens_BND: Tensor, weight_RD33: Tensor) -> Tensor:
     """
     side, regions = math.isqrt(tokens_BND.shape[1] - 1), len(weight_RD33)
     kernel_TD = weight_RD33.flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2)
-    taps_BTN = kernel_TD.expand(tokens_BND.shape[0], -1, -1).bmm(tokens_BND.mT)[..., 1:]
+    taps_BTN = kernel_TD.expand(tokens_BND.shape[0], -1, -1).to(tokens_BND.dtype).bmm(tokens_BND.mT)[..., 1:].float()
     return functional.fold(taps_BTN, (side, side), 3, padding=1).view(-1, regions, side * side)
 
 
 def pool_regions(tokens_BND: Tensor, maps_BRN: Tensor) -> Tensor:
     """Average the patch tokens under each region's map (Eq. 2)."""
     weights_BRN = maps_BRN / (maps_BRN.sum(dim=-1, keepdim=True) + POOL_EPSILON)
-    return functional.pad(weights_BRN, (1, 0)) @ tokens_BND  # A weight of 0 for the class token spares a copy.
+    weights_BRN = functional.pad(weights_BRN, (1, 0))  # A weight of 0 for the class token spares a copy.
+    return (weights_BRN.to(tokens_BND.dtype) @ tokens_BND).float()
 
 
 class TriHead(nn.Module):
@@ -68,12 +69,12 @@ class TriHead(nn.Module):
 
 
 class TriLite(Learner):
-    def __init__(self, config: TriLiteConfig, width: int, classes: int) -> None:
+    def __init__(self, config: TriLiteConfig, width: int, classes: int, bf16: bool = False) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.bf16 = config, bf16
         self.head = TriHead(width, 3 if config.head == "three" else 2, classes)
         self.classifier = nn.Linear(width, classes).requires_grad_(config.classifier == "linear")
-        self.guide = Guide(width, classes) if config.start == "guide" else None
+        self.guide = Guide(width, classes, bf16) if config.start == "guide" else None
 
     def start(self, batches: Batches) -> None:
         if self.config.start != "random":
@@ -95,7 +96,8 @@ class TriLite(Learner):
     def _losses(self, tokens_BND: Tensor, tags_BC: Tensor, noise_B3D: Tensor) -> dict[str, Tensor]:
         config = self.config
         assert config.alpha is not None
-        pooled_B2D = pool_regions(tokens_BND, self.head(tokens_BND)[:, :2])
+        rounded_BND = tokens_BND.bfloat16() if self.bf16 else tokens_BND
+        pooled_B2D = pool_regions(rounded_BND, self.head(rounded_BND)[:, :2])
         logits_B2C = self.head.linear(dropout(pooled_B2D, config.map_dropout, noise_B3D[:, :2]))
         class_dropout = config.class_dropout if config.classifier == "linear" else 0
         logits_BC = self.classifier(dropout(tokens_BND[:, 0], class_dropout, noise_B3D[:, 2]))
