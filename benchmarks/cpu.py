@@ -70,12 +70,12 @@ class Table:
             images = View(side).load(stages.split, np.arange(count))
             baseline = functools.partial(stages.plain_vit.forward_features, backbone.normalised(images, stages.info))
             times = seconds_of(torch.no_grad()(baseline), functools.partial(ours, images), rounds=5)
-            yield race(f"Backbone at {side}", count, *times, times=3.5)
+            yield race(f"Backbone at {side}", count, times, times=3.5)
 
     def head(self) -> Iterator[Row]:
         steps, method = 100, self.stages.method()
         times = seconds_of(*self.stages.head_training(method, steps))
-        yield race("Head training from the cache", steps * method.config.batch_size, *times, times=2, rate=3000)
+        yield race("Head training from the cache", steps * method.config.batch_size, times, times=2, rate=3000)
 
     def boxes(self) -> Iterator[Row]:
         """The maps are the backbone's attention, and an untrained head's, which are rougher."""
@@ -94,13 +94,13 @@ class Table:
             each = zip(map(protocol.to_levels, maps), truths, strict=True)
             hits["ours"] = [boxes.box_hits(levels, true)[:2] for levels, true in each]
 
-        row = race("Box scoring at 200 thresholds, one core", len(maps), *seconds_of(baseline, ours), times=5)
+        row = race("Box scoring at 200 thresholds, one core", len(maps), seconds_of(baseline, ours), times=5)
         same = np.array_equal(hits["plain"], hits["ours"])
         yield row._replace(result=f"{row.result}, {'the same' if same else 'OTHER'} counts", met=row.met and same)
 
     def ltg(self) -> Iterator[Row]:
         times = seconds_of(*self.stages.ltg_steps("deit_base_patch16_224", steps=1, batch_size=1), rounds=1)
-        yield race("LTG step, ViT-B at 448", 1, *times, times=3)
+        yield race("LTG step, ViT-B at 448", 1, times, times=3)
 
     def reading(self) -> Iterator[Row]:
         yield self._reading("local", self.stages.dataset)
@@ -127,7 +127,7 @@ class Table:
                     backbone.normalised(part, info)
 
         times = seconds_of(lambda: sum(1 for _ in plain.shard_batches(urls, info, BATCH, core_count())), ours)
-        return race(f"Reading shards into batches, {where}", len(dataset.index), *times, times=2)
+        return race(f"Reading shards into batches, {where}", len(dataset.index), times, times=2)
 
     def sweep(self) -> Iterator[Row]:
         one, data = self.cold_run[1].seconds, self.folder / "run/datasets/d"

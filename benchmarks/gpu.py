@@ -52,8 +52,9 @@ SMALL = Size(16, 8, 4, "deit_tiny_patch16_224", {"steps": 1, "batch_size": 2, "c
 
 def _results(stages: Stages, precision: str) -> dict[str, torch.Tensor]:
     """From the same images and weights, with no dropout, whose noise depends on the device."""
-    settings = {"features": "live", "augment": False, "map_dropout": 0, "class_dropout": 0, "start": "random"}
-    method = stages.method(precision=precision, **settings)
+    method = stages.method(
+        precision=precision, features="live", augment=False, map_dropout=0, class_dropout=0, start="random"
+    )
     order, classes = Order(stages.split.shard_sizes, 4, 0), len(method.card.classes)
     batch = next(Batches(stages.split, classes, method.training_inputs(stages.split), order, method.group)([0]))
     torch.manual_seed(0)
@@ -80,21 +81,19 @@ def timings(stages: Stages, size: Size) -> Iterator[Row]:
     photos, rows = plain.Photos(split, len(split), stages.info, side), np.arange(len(split))
 
     def plain_features() -> None:
-        for _ in plain.features(stages.plain_vit, photos, 256, group.loaders):
-            pass
-        stages.wait()
+        stages.drain(plain.features(stages.plain_vit, photos, 256, group.loaders))
 
     slow, features = seconds_of(plain_features, stages.cache_building(method, side), rounds=1)
-    yield race("Features from JPEG shards at 224", len(split), slow, features, times=3, rate=10_000)
+    yield race("Features from JPEG shards at 224", len(split), (slow, features), times=3, rate=10_000)
     yield _rate("Of which decoding and resizing, on the host", len(split), _decoding(stages, side, group.loaders))
 
     slow, head = seconds_of(*stages.head_training(method, size.steps), rounds=1)
     stage = f"Head training from the cache, {CLASSES:,} classes, batches of {size.batch:,}"
-    yield race(stage, size.steps * size.batch, slow, head, times=1, rate=200_000)._replace(target="200,000 images/s")
+    yield race(stage, size.steps * size.batch, (slow, head), times=1, rate=200_000)._replace(target="200,000 images/s")
 
     cache, order = method.cache(split, View(side)), Order(split.shard_sizes, size.batch, 0)
     from_disk = Batches(split, CLASSES, CachedTokens([cache], group, Quiet().progress, reread=False), order, group)
-    (reading,) = seconds_of(lambda: (sum(1 for _ in from_disk(range(size.steps))), stages.wait()), rounds=1)
+    (reading,) = seconds_of(lambda: stages.drain(from_disk(range(size.steps))), rounds=1)
     yield _rate("Reading the 8-bit cache from files in memory", size.steps * size.batch, reading)
 
     live, test = stages.method(features="live"), stages.dataset.split("test")
@@ -112,7 +111,7 @@ def timings(stages: Stages, size: Size) -> Iterator[Row]:
 
     settings = dict(size.ltg_settings)
     images = settings["steps"] * settings.setdefault("batch_size", 4)
-    yield race(f"LTG step, {size.ltg}", images, *seconds_of(*stages.ltg_steps(size.ltg, **settings), rounds=1), times=3)
+    yield race(f"LTG step, {size.ltg}", images, seconds_of(*stages.ltg_steps(size.ltg, **settings), rounds=1), times=3)
 
 
 def _decoding(stages: Stages, side: int, threads: int) -> float:

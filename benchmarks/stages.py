@@ -1,8 +1,9 @@
 """Stages that run in this process on any device, each as a function to time. None needs Ray, MLflow or a network."""
 
+import collections
 import functools
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -57,7 +58,9 @@ class Stages:
         bench = Bench(self.dataset, self.folder / "features", Group(self.device), Quiet())
         return TriLiteMethod(Card(config, entries, self.info, manifest.digest), bench)
 
-    def wait(self) -> None:
+    def drain(self, batches: Iterable[object] = ()) -> None:
+        """Go through the batches, and wait for the device to finish."""
+        collections.deque(batches, maxlen=0)
         torch.zeros(1, device=self.device).item()
 
     def cache_building(self, method: TriLiteMethod, side: int) -> Timed:
@@ -77,7 +80,7 @@ class Stages:
 
         def run() -> None:
             fit(state, batches, Schedule(state.step + steps, np.inf), lambda: None, Quiet())
-            self.wait()
+            self.drain()
 
         return run
 

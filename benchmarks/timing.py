@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,8 +42,9 @@ def seconds_of(*functions: Callable[[], object], rounds: int = 3) -> list[float]
     return [statistics.median(taken[1:]) for taken in times]
 
 
-def race(stage: str, images: int, plain: float, ours: float, times: float, rate: float = 0) -> Row:
-    """A row from two times. The target is a ratio, and perhaps a rate too."""
+def race(stage: str, images: int, seconds: Sequence[float], times: float, rate: float = 0) -> Row:
+    """A row from the baseline's time and ours. The target is a ratio, and perhaps a rate too."""
+    plain, ours = seconds
     baseline, wslab = (f"{images / t:,.{0 if images / t > 100 else 2}f} images/s" for t in (plain, ours))
     target = f"{times:g}x" + f", {rate:,} images/s" * bool(rate)
     return Row(stage, baseline, wslab, f"{plain / ours:.2f}x", target, plain / ours >= times and images / ours >= rate)

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -52,6 +53,21 @@ def read_through(file: Location, file_size: int, offset: int, size: int) -> byte
         with contextlib.suppress(FileNotFoundError):  # Another process may have needed the room.
             return copy.read(offset, size)
     return file.read(offset, size)
+
+
+def read_into(file: Location, file_size: int, parts: Sequence[tuple[int, memoryview]]) -> bool:
+    """Fill buffers from offsets, as `read_through` would. Returns whether the file had all of it."""
+    try:
+        if isinstance(file, LocalLocation):
+            with file.path.open("rb", buffering=0) as source:
+                return all(os.preadv(source.fileno(), [place], offset) == len(place) for offset, place in parts)
+        for offset, place in parts:
+            if len(data := read_through(file, file_size, offset, len(place))) < len(place):
+                return False
+            place[:] = data
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def forget(file: Location) -> None:

@@ -1,6 +1,7 @@
 """The class token's attention to the patches. B batch, H heads, N patches."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,9 +13,12 @@ from torch import Tensor
 def class_attention(blocks: Sequence[Any], prefix_tokens: int) -> Iterator[list[Tensor]]:
     """Collect a B, H, N tensor for each block that runs. One row is cheap, so the blocks keep their fused kernel."""
     rows: list[Tensor] = []
+    thread = threading.get_ident()  # A server's threads may share one model.
 
     def watch(attention: Any) -> Any:
         def hook(module: Any, inputs: Any, packed: Tensor) -> None:
+            if threading.get_ident() != thread:
+                return
             queries, keys, _ = packed.unflatten(-1, (3, attention.num_heads, -1)).unbind(2)
             logits = torch.einsum("bhd,bnhd->bhn", attention.q_norm(queries[:, 0]), attention.k_norm(keys))
             rows.append((logits.float() * attention.scale).softmax(dim=-1)[..., prefix_tokens:])

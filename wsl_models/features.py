@@ -8,10 +8,11 @@ import itertools
 import json
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from data_prep import local_copy
@@ -110,7 +111,7 @@ class FeatureCache:
         """Decoding, the backbone and writing overlap. Yields each chunk once it is stored."""
         rows = [row for chunk in chunks for row in self._rows(chunk).tolist()]
         known = dict(zip(rows, map(self._borrow, rows), strict=True)) if self._lenders else {}
-        fresh = self._compute([row for row in rows if known.get(row) is None], group.loaders)
+        fresh = self._compute([row for row in rows if known.get(row) is None], group)
 
         def gathered(chunk: int) -> tuple[int, list[bytes | memoryview]]:
             return chunk, [known.get(row) or next(fresh) for row in self._rows(chunk).tolist()]
@@ -121,11 +122,17 @@ class FeatureCache:
 
         yield from thread_map(store, map(gathered, chunks), group.loaders)
 
-    def _compute(self, rows: list[int], threads: int) -> Iterator[memoryview]:
-        images = self.view.stream(self.split, rows, threads)
-        while batch := list(itertools.islice(images, self.backbone.images_a_call(self.view.side))):
-            stored = self.coding.encode(self.backbone(torch.from_numpy(np.stack(batch)))).cpu().numpy()
-            yield from (row.reshape(-1).data for row in stored)
+    def _compute(self, rows: list[int], group: Group) -> Iterator[memoryview]:
+        images, size = self.view.stream(self.split, rows, group.loaders), self.backbone.images_a_call(self.view.side)
+
+        def stacked(some: list[NDArray[np.uint8]]) -> Tensor:
+            batch = group.staging(len(some), *some[0].shape)
+            np.stack(some, out=batch.numpy())
+            return batch
+
+        batches = thread_map(stacked, iter(lambda: list(itertools.islice(images, size)), []), threads=1)
+        for stored in group.fetched(self.coding.encode(self.backbone(batch)) for batch in batches):
+            yield from (row.reshape(-1).data for row in stored.numpy())
 
     @functools.cached_property
     def _lenders(self) -> dict[bytes, tuple[Location, int]]:
@@ -159,22 +166,24 @@ class FeatureCache:
 
     def load(self, rows: Rows) -> Tensor:
         """Stored bytes, for `coding` to decode on the device."""
-        stored = np.empty((len(rows), self.row_bytes), np.uint8)
-        for at, row in enumerate(rows.tolist()):
-            stored[at] = np.frombuffer(self._read(row), np.uint8)
-        return torch.from_numpy(stored).view(-1, *self.shape)
+        stored = Group(self.backbone.device).staging(len(rows), *self.shape)
+        wanted: dict[int, list[tuple[int, memoryview]]] = defaultdict(list)
+        for row, place in zip(rows.tolist(), stored.flatten(1).numpy(), strict=True):
+            wanted[row // self.chunk_rows].append((row % self.chunk_rows * self.row_bytes, place.data))
+        for chunk, parts in wanted.items():
+            if not local_copy.read_into(self._file(chunk), self._bytes(chunk), parts):
+                data = self._mend(chunk)
+                for offset, place in parts:
+                    place[:] = data[offset : offset + self.row_bytes]
+        return stored
 
-    def _read(self, row: int) -> bytes | memoryview:
-        chunk, at = divmod(row, self.chunk_rows)
-        with contextlib.suppress(FileNotFoundError):
-            data = local_copy.read_through(self._file(chunk), self._bytes(chunk), at * self.row_bytes, self.row_bytes)
-            if len(data) == self.row_bytes:
-                return data
-        with self._mending:  # The cache may be deleted at any time.
-            stored = list(self._compute(self._rows(chunk).tolist(), threads=1))
-            self._file(chunk).write(b"".join(stored))
+    def _mend(self, chunk: int) -> bytes:
+        """The cache may be deleted at any time."""
+        with self._mending:
+            data = b"".join(self._compute(self._rows(chunk).tolist(), Group(self.backbone.device)))
+            self._file(chunk).write(data)
             local_copy.forget(self._file(chunk))
-        return stored[at]
+        return data
 
     def _rows(self, chunk: int) -> Rows:
         return np.arange(chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, len(self.split)))

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from data_prep.errors import UserError
-from data_prep.parallel import thread_map
+from data_prep.parallel import run_ahead, thread_map
 
 Task = TypeVar("Task")
 Value = TypeVar("Value")
@@ -98,6 +98,22 @@ class Group:
             return loaded
         with torch.cuda.device(self.device):  # A loader thread would otherwise use the first GPU.
             return loaded.pin_memory()
+
+    def staging(self, *shape: int) -> Tensor:
+        """Bytes to fill, which `staged` then need not copy."""
+        on_gpu = self.device.type == "cuda"
+        with torch.cuda.device(self.device if on_gpu else -1):
+            return torch.empty(shape, dtype=torch.uint8, pin_memory=on_gpu)
+
+    def fetched(self, results: Iterable[Tensor]) -> Iterator[Tensor]:
+        """Results on the host. A GPU starts on the next one before this one is waited for."""
+        if self.device.type != "cuda":
+            yield from results
+            return
+        stream = torch.cuda.current_stream(self.device)
+        for copy, done in run_ahead(((r.to("cpu", non_blocking=True), stream.record_event()) for r in results), 1):
+            done.synchronize()
+            yield copy
 
 
 def local_device(device: str) -> torch.device:

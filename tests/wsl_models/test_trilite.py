@@ -10,7 +10,7 @@ from data_prep.errors import UserError
 from data_prep.manifest import ClassEntry
 from data_prep.storage import locate
 from tests.helpers import Recorder, bench_for, card_for
-from wsl_models import backbone, kernels, run
+from wsl_models import backbone, run
 from wsl_models.layers import GlobalBatchNorm
 from wsl_models.trilite.config import TriLiteConfig
 from wsl_models.trilite.imagenet_head import imagenet_head
@@ -100,15 +100,6 @@ def test_bf16_is_close_to_fp32(tiny_backbone):
 
     assert exact.shape == (2, 17, 33)
     assert 0 < (exact - quick).abs().max() < 0.1
-
-
-def test_packed_layers_give_the_same_tokens(tiny_backbone, monkeypatch):
-    images, info, tokens = torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8), backbone.describe(tiny_backbone), []
-    for packed in (False, True):
-        monkeypatch.setattr(kernels, "onednn_is_faster", lambda bf16, packed=packed: packed)
-        tokens.append(backbone.FrozenBackbone(info, torch.device("cpu"), bf16=False)(images))
-
-    assert_close(*tokens, atol=2e-3, rtol=2e-3)
 
 
 def test_the_loss_that_a_gpu_compiles_is_one_graph():

@@ -13,7 +13,7 @@ TIED = -1.0
 """In place of the largest contour's overlap, where only the order of OpenCV's contours says which that is."""
 ROW = 256
 FIRST, LEFT, RIGHT, BOTTOM, SQUARES = range(5)
-"""A region's columns. FIRST is its lowest pixel. SQUARES counts its blocks of four, so its outline's area is no less."""
+"""A region's columns. FIRST is its lowest pixel. SQUARES counts its blocks of four: its outline holds no less."""
 CLOCKWISE = np.array([1, ROW + 1, ROW, ROW - 1, -1, -ROW - 1, -ROW, -ROW + 1])
 Integers = NDArray[np.integer]
 compiled = numba.njit(cache=True, nogil=True)
@@ -137,10 +137,10 @@ def _score(
     if not holes:
         best[2] = _overlap(lefts.min(), tops.min(), rights.max(), bottoms.max(), side, true_G4)
         rivals, largest = np.flatnonzero((rights - lefts) * (bottoms - tops) >= regions[:, SQUARES].max()), -1.0
-        for at in rivals:
-            area = _outline_area(label, int(regions[at, FIRST])) if len(rivals) > 1 else 0
+        for rival in rivals:
+            area = _outline_area(label, int(regions[rival, FIRST])) if len(rivals) > 1 else 0
             if area >= largest:
-                best[0], largest = overlaps[at] if area > largest or overlaps[at] == best[0] else TIED, area
+                best[0], largest = overlaps[rival] if area > largest or overlaps[rival] == best[0] else TIED, area
 
 
 @compiled
