@@ -9,6 +9,7 @@ from data_prep.splits import kind_of
 from data_prep.tree import fold
 
 _TAG_HEADER = re.compile(r"(image)?(tag|label|class|classe|category|categorie|keyword)s?(name)?s?\d*")
+_OR_FOLDERS = "move the table away to use class folders"
 _SPLIT_HEADERS = {"split", "set", "subset", "partition"}
 _OTHER_HEADER = re.compile(
     r"|(image|row)?(id|index|no|width|height|url)|unnamed\d*|notes?|comments?|remarks?|date|description|caption"
@@ -53,7 +54,7 @@ def read_tags(table: Table) -> Tagged:
         if last in chosen:  # Tags typed with commas and no quotes run on past the header.
             chosen += [column for column in titles if column > last]
     if not chosen:
-        raise UserError(f"{table.where} has no column of tags. Add one named `tags`, or give --format folders.")
+        raise UserError(f"{table.where} has no column of tags. Add one named `tags`, or {_OR_FOLDERS}.")
     tags = [[tag for column in chosen for tag in _cell_tags(row.at(column))] for row in table.rows]
     _refuse_spaces_as_separators(table, tags)
     return Tagged([], tags, splits)
@@ -79,7 +80,7 @@ def _marked(table: Table, columns: list[int], titles: dict[int, str]) -> list[li
                 raise table.error(
                     row,
                     f"{row.at(column)!r} under {titles[column]!r} is not a mark. With a column for each class, use "
-                    "1 and 0. Otherwise name the column of tags `tags`, or give --format folders.",
+                    f"1 and 0. Otherwise name the column of tags `tags`, or {_OR_FOLDERS}.",
                 )
     return [[titles[column] for column in columns if fold(row.at(column)) in _YES] for row in table.rows]
 
