@@ -13,6 +13,8 @@ ALIKE = 0.8
 """Two pieces whose features are more alike than this are two objects, and not a head and a tail."""
 SPECK = 0.02
 """A piece under this share of the largest is not an object."""
+MIN_CERTAINTY = 0.1
+"""Of any object but the first. Fainter ones are clutter, and formats with no score would pass them on as labels."""
 MAX_OBJECTS = 100
 MARGIN = 0.15
 Scores = NDArray[np.float32]
@@ -78,4 +80,4 @@ def regions(scores: Scores, threshold: float, features_ND: Scores) -> list[Regio
         if (inside := group & (scores > threshold)).any():
             certainty = float(scores[inside].mean()) * (0.1 + 0.9 * _steadiness(joined, group, loose, threshold)) ** 0.5
             found.append(Region(inside, min(certainty, found[0].certainty if found else 1) * share**0.25))
-    return found
+    return found[:1] + [region for region in found[1:] if region.certainty >= MIN_CERTAINTY]

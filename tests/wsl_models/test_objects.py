@@ -26,6 +26,14 @@ def test_unlike_pieces_join_across_a_narrow_gap_and_no_others_do(gap, features, 
     assert sum(region.inside.sum() for region in found) == 30 * 50
 
 
+@pytest.mark.parametrize(("levels", "objects"), [((1, 1), 2), ((1, 0.55), 1), ((0.55, 0), 1)])
+def test_a_small_faint_piece_is_an_object_only_when_it_is_alone(levels, objects):
+    scores = np.zeros((100, 100), np.float32)
+    scores[5:45, 5:45], scores[80:88, 80:88] = levels
+
+    assert len(regions(scores, 0.5, LEFT_AND_RIGHT)) == objects
+
+
 @given(st.integers(0, 9999), st.sampled_from([(1, 1), (3, 50), (60, 45)]))
 def test_regions_are_apart_and_ranked_and_bridges_stay_within_their_box(seed, size):
     scores = cv2.resize(np.random.default_rng(seed).random((6, 6), np.float32), size)
