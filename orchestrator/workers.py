@@ -117,6 +117,7 @@ def run_on_workers(work: Work, request: Request, placement: Placement, reporter:
     failures, reached = 0, dict[str, int]()
     while True:
         placement = _wait_for_room(request, placement, reporter)
+        reporter.note(f"Waiting for Ray to start {placement}.")  # Jobs that came together may take the room first.
         outcome = _attempt(work, placement, reporter)
         if "result" in outcome:
             return outcome["result"][0]
