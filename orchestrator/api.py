@@ -192,14 +192,13 @@ def label(
     """Train on tagged photos, and write their boxes and masks to the folder `out`, as COCO and a gallery.
 
     `photos` has a folder for each class, or a table of tags. `tags` is a table that lies elsewhere. `formats` adds
-    others, such as "yolo". With no `recipe`, the tags decide.
+    others, such as "yolo". The default `recipe` is detect.
     """
     from orchestrator.commands import label as command
     from orchestrator.commands.destination import Destination
 
     changes, destination, space = _typed(settings, more_settings), Destination(out, formats), Workspace.at(workspace)
-    if recipe:
-        find_recipe(recipe).config.changed(changes)
+    find_recipe(recipe or command.default_recipe()).config.changed(changes)
     with _reporting(quiet) as report:
         table = locate(tags) if tags else None
         found = command.label(locate(photos), table, destination, recipe, name, changes, space, report)

@@ -70,7 +70,7 @@ class Predictor:
             except BadFile as error:
                 raise BadFile(f"Cannot use {photo}: {error}.") from None
         if isinstance(photo, bytes):
-            return np.array(images.decode(photo, self.pipeline.side)), images.upright_size(photo)
+            return np.array(images.decode(photo, self.pipeline.decoding_side)), images.upright_size(photo)
         upright = images.upright_rgb(photo if isinstance(photo, Image.Image) else Image.fromarray(photo))
         return np.array(upright), upright.size
 

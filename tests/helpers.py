@@ -146,7 +146,7 @@ def spec_for(dataset, recipe="trilite", **settings):
 def small_run(method, backbone, **settings):
     """The method's first recipe, and those settings for a run of a moment that its config has."""
     name, recipe = next(item for item in all_recipes().items() if item[1].config.method == method)
-    small = SMALL_LTG | SMALL | {"steps": 10, "backbone": backbone, "precision": "fp32"} | settings
+    small = SMALL_LTG | SMALL | {"steps": 10, "backbone": backbone, "precision": "fp32", "sam": "none"} | settings
     return name, {key: value for key, value in small.items() if key in type(recipe.config).model_fields}
 
 

@@ -83,7 +83,7 @@ def test_a_label_folder_is_written_again_from_its_run(version_1, cli, tmp_path):
         tmp_path / "workspace/runs" / version_1["results"]["label"]["run"] / "model",
     )
     before = {file.name: file.stat().st_mtime_ns for file in model.iterdir()}
-    found = json.loads(cli(*version_1["commands"]["label"], "--json")[1])
+    found = json.loads(cli(*version_1["commands"]["label"], "--recipe", "trilite", "--json")[1])
 
     assert [found[key] for key in ("run", "files", "photos")] == [expected[key] for key in ("run", "files", "photos")]
     assert {file.name: file.stat().st_mtime_ns for file in model.iterdir()} == before

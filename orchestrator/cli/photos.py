@@ -20,6 +20,9 @@ def _lines(result: Result) -> Iterator[str]:
     yield f"Found {result['objects']:,} objects in {result['photos']:,} photos, of which {result['empty']:,} have none."
     if tag_issues := result["likely_wrong_tags"]:
         yield f"Likely wrong tags, which the report shows: {len(tag_issues):,}"
+    if doubts := result.get("doubtful_classes"):
+        yield f"Classes whose labels should not be trusted, which the report lists: {len(doubts):,}"
+        yield from (f"  {doubt['name']}: {doubt['cause']}. {doubt['remedy']}." for doubt in doubts[:EXAMPLES])
     if skipped := result["skipped"]:
         yield f"Skipped, as they cannot be read: {len(skipped):,}"
         yield from (f"  {item['photo']}: {item['cause']}" for item in skipped[:EXAMPLES])
@@ -34,7 +37,7 @@ def label(
     settings: Settings = None,
     tags: Annotated[str | None, typer.Option(help="A CSV of tags that is not beside the photos.")] = None,
     formats: Formats = None,
-    recipe: Annotated[str | None, typer.Option(help="Default: chosen by the most tags that a photo has.")] = None,
+    recipe: Annotated[str | None, typer.Option(help="Another recipe than the default, which suits any photos.")] = None,
     name: Annotated[str | None, typer.Option(help="Of the run. Default: the folder's, and a hash.")] = None,
     workspace: WorkspaceAddress = None,
     as_json: Json = False,

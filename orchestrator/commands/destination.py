@@ -10,6 +10,7 @@ from data_prep.exports.labels import Labels, TagIssue
 from data_prep.storage import locate
 from data_prep.storage.output_folder import OutputFolder
 from orchestrator.reports import gallery
+from wsl_models.inference.class_audit import Doubt
 
 
 class Destination:
@@ -24,13 +25,19 @@ class Destination:
         return OutputFolder(self.folder, [*self.files, gallery.PICTURES])
 
     def fill(
-        self, labels: Labels, tag_issues: Mapping[int, TagIssue], skipped: Sequence[Skipped], notes: Sequence[str] = ()
+        self,
+        labels: Labels,
+        tag_issues: Mapping[int, TagIssue],
+        skipped: Sequence[Skipped],
+        notes: Sequence[str] = (),
+        doubts: Sequence[Doubt] = (),
     ) -> dict[str, Any]:
         photos = [(photo.row, photo.name, len(photo.objects)) for photo in labels.photos]
         with self._open() as out:
             for export in self.exports:
                 export.write(labels, out, export.top)
-            gallery.write(labels, tag_issues, [*notes, *(f"Skipped {bad.name}: {bad.cause}" for bad in skipped)], out)
+            shown = [*notes, *(f"Skipped {bad.name}: {bad.cause}" for bad in skipped)]
+            gallery.write(labels, tag_issues, shown, out, doubts)
         names, issues = dict[int | None, str](enumerate(labels.classes)), tag_issues
         return {
             "out": str(self.folder),

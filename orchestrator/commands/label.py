@@ -1,13 +1,11 @@
 """`label`: pack tagged photos, train on them, and write each one's boxes and masks."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 
-from data_prep.dataset.reader import Dataset
 from data_prep.errors import UserError
 from data_prep.events import Note, Reporter
 from data_prep.exports.labels import Labels
@@ -21,15 +19,22 @@ from orchestrator.compute.placement import IMAGES_A_WORKER
 from orchestrator.tracking.address import is_server, tracking_uri
 from orchestrator.tracking.store import open_for_runs
 from orchestrator.workspace import Workspace, as_name
-from wsl_models.methods.registry import all_recipes
+from wsl_models.inference.class_audit import audit_classes
+from wsl_models.methods.registry import all_recipes, find_method
+
+EVIDENCE = {"subject": "the subject of their photos", "detail": "details, which photos without the tag lack"}
+NAMED = 12
 
 
-def choose_recipe(dataset: Dataset) -> str:
-    counts = np.asarray(pc.list_value_length(dataset.index["tags"]))
-    if not counts.any():
-        raise UserError("No photo has a tag. Put the photos in a folder for each class, or give a table with --tags.")
-    fitting = {name: r.labels_up_to for name, r in all_recipes().items() if r.labels_up_to >= counts.max()}
-    return min(fitting, key=fitting.__getitem__)
+def default_recipe() -> str:
+    return next(name for name, recipe in all_recipes().items() if recipe.labels)
+
+
+def evidence_notes(evidence: Mapping[str, str]) -> Iterator[str]:
+    for kind, meaning in EVIDENCE.items():
+        if names := [name for name, chosen in evidence.items() if chosen == kind]:
+            listed = ", ".join(names[:NAMED]) + f" and {len(names) - NAMED:,} more" * (len(names) > NAMED)
+            yield f"Taken as {meaning}: {listed}."
 
 
 def label(
@@ -51,6 +56,10 @@ def label(
         open_for_runs(workspace)
     with (workspace.features / data).lock_when_free():  # Another `label` of these photos might replace the dataset.
         dataset = pack_anywhere(source, data, options, workspace, report)
+        if not pc.any(pc.greater(pc.list_value_length(dataset.index["tags"]), 0)).as_py():
+            raise UserError(
+                "No photo has a tag. Put the photos in a folder for each class, or give a table with --tags."
+            )
 
         # These come after packing, whose processes should not be forks of torch.
         from orchestrator.runs.execute import execute_run
@@ -58,8 +67,9 @@ def label(
         from orchestrator.runs.stages import Task
         from wsl_models.inference.labelling import StoredLabels, train_and_label
 
-        recipe, notes = recipe or choose_recipe(dataset), list(dataset.manifest.notes)
+        recipe, notes = recipe or default_recipe(), list(dataset.manifest.notes)
         spec = resolve_spec(recipe, settings, dataset, lambda note: notes.append(str(note)))
+        find_method(spec.config.method).pipeline_type.fetch(spec)
         report(Note(f"Labelling {len(dataset.index):,} photos of {len(spec.classes):,} classes with {recipe}."))
         for note in notes:
             report(Note(note))
@@ -68,5 +78,11 @@ def label(
         run, tracked = execute_run(task, name or hashed_name(stem, spec), recipe, spec, dataset, workspace, report)
         stored = StoredLabels(run.files)
         labels = Labels(folder.name, spec.class_names, stored.photos, of_dataset(dataset).read)
-        written = destination.fill(labels, stored.tag_issues(), dataset.manifest.skipped, notes)
-    return {"run": run.folder.name, "recipe": recipe, "mlflow_run": tracked} | written
+        evidence = dict(zip(spec.class_names, stored.evidence(), strict=False))
+        for note in evidence_notes(evidence):
+            notes.append(note)
+            report(Note(note))
+        doubts = audit_classes(stored.photos, spec.class_names)
+        written = destination.fill(labels, stored.tag_issues(), dataset.manifest.skipped, notes, doubts)
+    judged = {"evidence": evidence, "doubtful_classes": [doubt._asdict() for doubt in doubts]}
+    return {"run": run.folder.name, "recipe": recipe, "mlflow_run": tracked} | written | judged

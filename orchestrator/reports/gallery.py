@@ -12,12 +12,19 @@ from data_prep.exports.labels import LabelledPhoto, Labels, TagIssue
 from data_prep.geometry import fit
 from data_prep.images import shrink
 from data_prep.storage.output_folder import OutputFolder
+from wsl_models.inference.class_audit import Doubt
 
 PAGE, PICTURES = "report.html", "report-pictures"
 PICTURE_SIDE, PICTURE_QUALITY = 480, 75
 
 
-def write(labels: Labels, tag_issues: Mapping[int, TagIssue], notes: Sequence[str], out: OutputFolder) -> None:
+def write(
+    labels: Labels,
+    tag_issues: Mapping[int, TagIssue],
+    notes: Sequence[str],
+    out: OutputFolder,
+    doubts: Sequence[Doubt] = (),
+) -> None:
     def entry(photo: LabelledPhoto) -> dict[str, Any]:
         data, size = labels.image(photo.row), fit(photo.size, PICTURE_SIDE)
         picture = f"{PICTURES}/{image_hash(data).hex()}.jpg"
@@ -41,4 +48,4 @@ def write(labels: Labels, tag_issues: Mapping[int, TagIssue], notes: Sequence[st
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     template = environment.from_string(resources.files(__package__).joinpath(PAGE).read_text("utf-8"))
     data = {"classes": labels.classes, "photos": labels.each(entry)}
-    out.write(PAGE, template.generate(title=labels.folder, notes=notes, data=data))
+    out.write(PAGE, template.generate(title=labels.folder, notes=notes, doubts=doubts, data=data))

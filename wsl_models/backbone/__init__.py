@@ -1,7 +1,7 @@
 """Pretrained vision transformers, defined by timm. B batch, H and W pixels, N patches, D width."""
 
 import functools
-import hashlib
+import math
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from data_prep.errors import UserError
 from data_prep.serialization import StrictModel
 from wsl_models.backbone import kernels
 from wsl_models.backbone.attention import class_attention
+from wsl_models.hub import CONFIG, WEIGHTS, fetch
 from wsl_models.runtime.compiling import compiled_on_gpu
 from wsl_models.runtime.devices import Precision
 from wsl_models.runtime.process import keep_freed_memory
@@ -22,7 +23,6 @@ ALIASES = {
     "dino": "vit_small_patch16_224.dino",
     "deit": "deit_small_patch16_224.fb_in1k",
 }
-WEIGHTS, CONFIG = "model.safetensors", "config.json"
 TOKENS_A_CALL = {"cpu": 2400, "cuda": 65536}
 """Few enough to stay in a CPU's cache; enough to fill a GPU."""
 
@@ -50,28 +50,7 @@ class BackboneInfo(StrictModel):
 
 
 def _fetch(name: str, revision: str | None) -> tuple[Path, str]:
-    """A model's weights, and their revision. The network is used only if they are not on this machine."""
-    if Path(name).is_absolute():
-        if not all(Path(name, file).is_file() for file in (WEIGHTS, CONFIG)):
-            raise UserError(f"The backbone folder {name} needs timm's {CONFIG} and {WEIGHTS}.")
-        with Path(name, WEIGHTS).open("rb") as file:
-            found = hashlib.file_digest(file, "sha256").hexdigest()[:40]
-        if revision not in (None, found):
-            raise UserError(f"The weights in {name} are not those that this run was trained on. Restore them.")
-        return Path(name, WEIGHTS), found
-
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    path = try_to_load_from_cache(f"timm/{name}", WEIGHTS, revision=revision)
-    if not isinstance(path, str):
-        try:
-            path = hf_hub_download(f"timm/{name}", WEIGHTS, revision=revision)
-        except Exception as error:  # The hub's client raises many kinds, which vary with its version.
-            raise UserError(
-                f"Cannot download timm/{name} from huggingface.co ({type(error).__name__}). "
-                "Check the network, or set backbone= to a folder that holds the model."
-            ) from None
-    return Path(path), Path(path).parent.name
+    return fetch(name if Path(name).is_absolute() else f"timm/{name}", "backbone", revision)
 
 
 def skeleton(name: str) -> Any:
@@ -143,24 +122,37 @@ class Encoder(nn.Module):
 
     def forward(self, images_BHW3: Tensor) -> Tensor:
         """Tokens are fp16, as the cache stores them, so that live and cached features are the same."""
-        prefix, largest = self.vit.num_prefix_tokens, torch.finfo(torch.float16).max
-        with class_attention(self.vit.blocks[-1:], prefix) as rows:
-            tokens = self.vit.forward_features(normalised(images_BHW3, self.info)).float()
-        tokens = torch.cat([tokens[:, :1], tokens[:, prefix:]], dim=1)
+        with class_attention(self.vit.blocks[-1:], self.vit.num_prefix_tokens) as rows:
+            tokens = self.without_registers(self.vit.forward_features(normalised(images_BHW3, self.info)).float())
         attention_BN = nn.functional.pad(rows[0].mean(dim=1) * rows[0].shape[-1], (1, 0))
-        return torch.cat([tokens, attention_BN[..., None]], dim=2).clamp(-largest, largest).half()
+        return self.as_stored(torch.cat([tokens, attention_BN[..., None]], dim=2))
+
+    def without_registers(self, tokens_BND: Tensor) -> Tensor:
+        return torch.cat([tokens_BND[:, :1], tokens_BND[:, self.vit.num_prefix_tokens :]], dim=1)
+
+    @staticmethod
+    def as_stored(tokens_BND: Tensor) -> Tensor:
+        largest = torch.finfo(torch.float16).max
+        return tokens_BND.clamp(-largest, largest).half()
 
 
 class FrozenBackbone:
     """An Encoder, run as fast as the device allows. The weights load at the first call."""
 
+    encoder_type = Encoder
+
     def __init__(self, info: BackboneInfo, device: torch.device, precision: Precision) -> None:
         self.info, self.device, self.precision = info, device, precision
+
+    @property
+    def width(self) -> int:
+        """Of a token, without its attention channel."""
+        return self.info.width
 
     @functools.cached_property
     def _encoder(self) -> Encoder:
         keep_freed_memory()
-        encoder, bf16 = Encoder(self.info).to(self.device), self.precision == "bf16"
+        encoder, bf16 = self.encoder_type(self.info).to(self.device), self.precision == "bf16"
         if self.device.type == "cpu" and self.precision != "fp16" and kernels.onednn_is_faster(bf16):
             kernels.pack_linear_layers(encoder.vit.blocks, bf16)
         # Blocks are alike, so one compilation serves them all. Compiled code would miss the last one's hook.
@@ -173,6 +165,7 @@ class FrozenBackbone:
 
     @torch.no_grad()
     def __call__(self, images_BHW3: Tensor) -> Tensor:
-        parts = images_BHW3.to(self.device, non_blocking=True).split(self.images_a_call(images_BHW3.shape[1]))
+        side = math.isqrt(images_BHW3.shape[1] * images_BHW3.shape[2])
+        parts = images_BHW3.to(self.device, non_blocking=True).split(self.images_a_call(side))
         passes = (functools.partial(self._encoder, part) for part in parts)
         return torch.cat([kernels.at_precision(forward, self.device, self.precision) for forward in passes])

@@ -81,7 +81,7 @@ def _overflowed(outputs: Tensor | tuple[Tensor | None, ...]) -> bool:
     return not torch.stack([values.abs().amax().float() for values in each]).amax() < torch.finfo(torch.float16).max
 
 
-def at_precision[Outputs: Tensor | tuple[Tensor | None, ...]](
+def autocast[Outputs: Tensor | tuple[Tensor | None, ...]](
     forward: Callable[[], Outputs], device: torch.device, precision: Precision
 ) -> Outputs:
     """Run a pass with its matrix products and attention in 16 bits, where that is safe.
@@ -92,10 +92,15 @@ def at_precision[Outputs: Tensor | tuple[Tensor | None, ...]](
         with torch.autocast(device.type, torch.float16):
             if not _overflowed(outputs := forward()):
                 return outputs
+    with torch.autocast(device.type, torch.bfloat16) if precision == "bf16" else contextlib.nullcontext():
+        return forward()
+
+
+def at_precision[Outputs: Tensor | tuple[Tensor | None, ...]](
+    forward: Callable[[], Outputs], device: torch.device, precision: Precision
+) -> Outputs:
+    """`autocast` for a ViT, with the quickest attention."""
     bf16 = precision == "bf16"
     unfused = bf16 and device.type == "cpu" and onednn_is_faster(bf16) and not torch_internals.has_amx()
-    with (
-        torch.autocast(device.type, torch.bfloat16) if bf16 else contextlib.nullcontext(),
-        _AttentionAsProducts() if unfused else contextlib.nullcontext(),
-    ):
-        return forward()
+    with _AttentionAsProducts() if unfused else contextlib.nullcontext():
+        return autocast(forward, device, precision)

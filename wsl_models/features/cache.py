@@ -44,7 +44,7 @@ DISK_SHARE = 0.9
 class FeatureCache:
     def __init__(self, root: Location, split: Split, view: View, backbone: FrozenBackbone, bits: int = 16) -> None:
         self.root, self.split, self.view, self.backbone = root, split, view, backbone
-        self.quantizer = Quantizer(bits, backbone.info.width)
+        self.quantizer = Quantizer(bits, backbone.width)
         self.about = {
             "version": VERSION,
             "view": dataclasses.asdict(view),

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from itertools import batched
+from itertools import batched, groupby
 
 import numpy as np
 import torch
@@ -18,7 +18,8 @@ from wsl_models.spec import ModelSpec
 
 VERSION = 2
 """Raise this when the same model comes to give other labels."""
-PHOTOS_A_PART = 500
+PHOTOS_A_PART = 100
+"""An interruption loses at most this many of a worker's photos."""
 
 
 class StoredLabels:
@@ -27,6 +28,11 @@ class StoredLabels:
     def __init__(self, files: run.RunFiles) -> None:
         self.folder = files.folder / f"labels-{VERSION}"
         self.photos, self.last_file = LabelStore(self.folder), self.folder / "tag-issues.json"
+        self.evidence_file = self.folder / "evidence.json"
+
+    def evidence(self) -> list[str]:
+        """For each class, what the model goes by, if it chose."""
+        return list(json.loads(self.evidence_file.read())) if self.evidence_file.exists() else []
 
     def tag_issues(self) -> dict[int, TagIssue]:
         return {int(row): TagIssue(*issue) for row, issue in json.loads(self.last_file.read()).items()}
@@ -37,7 +43,7 @@ def train_and_label(spec: ModelSpec, files: run.RunFiles, context: RunContext) -
     group, split, stored = context.group, context.split("train"), StoredLabels(files)
     pipeline, rows = run.load_pipeline(files.model, group), np.arange(len(split))[group.share(len(split))]
     batches = pipeline.split_views(context, split, rows, store=True)
-    group.from_first(stored.folder.delete)
+    done = group.from_first(lambda: {photo.row for photo in stored.photos})
     embeddings = torch.empty(len(rows), spec.backbone.width, dtype=torch.float16, device=group.device)
 
     def predictions() -> Iterator[Prediction]:
@@ -49,12 +55,17 @@ def train_and_label(spec: ModelSpec, files: run.RunFiles, context: RunContext) -
 
     def label(item: tuple[int, Prediction]) -> LabelledPhoto:
         row, one = item
-        (size, tags, *_), photo = split.truth(row), pipeline.photo_to_refine_with(split, row)
+        (size, tags, *_), photo = split.truth(row), pipeline.photo_for_objects(split, row)
         return LabelledPhoto(row, split.name_at(row), size, pipeline.objects(photo, size, one, tags), tags)
 
-    labelled = core_map(label, zip(rows.tolist(), predictions(), strict=True))
-    for part in batched(with_progress(labelled, context.report, "Labelling", len(split), len(rows)), PHOTOS_A_PART):
-        stored.photos.add(part)
+    todo = (item for item in zip(rows.tolist(), predictions(), strict=True) if item[0] not in done)
+    counts = len(split) - len(done), len(set(rows.tolist()) - done)
+    labelled = enumerate(with_progress(core_map(label, todo), context.report, "Labelling", *counts))
+    for _, unbroken in groupby(labelled, lambda item: item[1].row - item[0]):  # So that parts keep the rows' order.
+        for part in batched((photo for _, photo in unbroken), PHOTOS_A_PART):
+            stored.photos.add(part)
     found = group.gather(audit_tags(embeddings, split, rows, len(spec.classes)))
     if group.rank == 0:
+        if evidence := pipeline.evidence():
+            stored.evidence_file.write(json.dumps(evidence).encode())
         stored.last_file.write(json.dumps({row: issue for some in found for row, issue in some.items()}).encode())

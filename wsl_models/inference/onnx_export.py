@@ -18,10 +18,10 @@ from wsl_models.inference.pipeline import Pipeline
 class _Network(nn.Module):
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__()
-        self.encoder, self.model = pipeline.encoder(), pipeline.model
+        self.encoder, self.model, self.predict = pipeline.encoder(), pipeline.model, pipeline.predict_traceably
 
     def forward(self, images_BHW3: Tensor) -> tuple[Tensor, Tensor]:
-        return self.model.predict(self.encoder(images_BHW3).float())[:2]
+        return self.predict(self.encoder(images_BHW3).float(), (images_BHW3.shape[2], images_BHW3.shape[1]))[:2]
 
 
 def input_size(pipeline: Pipeline, asked: Size | None) -> Size:

@@ -68,6 +68,11 @@ class Pipeline[Config: RunConfig, Model: TrainableModel](ABC):
     def side(self) -> int:
         """The longest that an input can have."""
 
+    @property
+    def decoding_side(self) -> int:
+        """A photo decoded for this side has all the detail that its objects need."""
+        return self.side
+
     def input_sizes(self, size: Size) -> list[Size]:
         """What a photo of this size is resized to, the smallest first."""
         return [fit(size, self.side)]
@@ -79,6 +84,18 @@ class Pipeline[Config: RunConfig, Model: TrainableModel](ABC):
     def encoder(self) -> nn.Module:
         """`encode` as plain torch, for export."""
         return nn.Identity()
+
+    def predict_traceably(self, inputs: Tensor, size: Size) -> Prediction:
+        """From what `encoder` gives for images of this size."""
+        return self.model.predict(inputs)
+
+    @classmethod  # noqa: B027
+    def fetch(cls, spec: ModelSpec[Config]) -> None:
+        """Download what finding objects needs beside the backbone, so that a failure comes before the work."""
+
+    def evidence(self) -> list[str]:
+        """For each class, what the model goes by, if it chose."""
+        return []
 
     def _resized(self, photos: Sequence[Photo]) -> list[Tensor]:
         sizes = self.input_sizes((photos[0].shape[1], photos[0].shape[0]))
@@ -111,6 +128,9 @@ class Pipeline[Config: RunConfig, Model: TrainableModel](ABC):
 
     def photo_to_refine_with(self, split: Split, row: int) -> Photo | None:
         return checked_pixels(split.image(row), self.refining_side) if self.spec.config.refines else None
+
+    def photo_for_objects(self, split: Split, row: int) -> Photo | None:
+        return self.photo_to_refine_with(split, row)
 
     @abstractmethod
     def class_maps(

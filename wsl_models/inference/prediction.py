@@ -19,6 +19,8 @@ class Prediction(NamedTuple):
     """Of the whole image, for the tag audit."""
     features_BHWD: Tensor | None
     """Where given, they decide which pieces of a map are joined into one object."""
+    extents_BCHW: Tensor | None = None
+    """How far each class reaches, where its map may show only its core."""
 
     def cpu(self) -> Prediction:
         columns: list[Any] = [None if values is None else values.cpu() for values in self]

@@ -20,8 +20,8 @@ class Recipe:
     """The paper's figures, on the whole benchmark."""
     paper_images: tuple[int, int] | None = None
     """How many the paper trains on, and scores."""
-    labels_up_to: float = 0
-    """`label` takes the recipe in which this is least, of those that reach the most tags on one photo."""
+    labels: bool = False
+    """Whether it is `label`'s default."""
 
     def configure(self, settings: Mapping[str, Any], classes: int) -> tuple[RunConfig, list[str]]:
         """The config for a dataset, with notes for the user."""

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 METHODS = {
     "trilite": "wsl_models.methods.trilite",
     "segment": "wsl_models.methods.segment",
+    "detect": "wsl_models.methods.detect",
     "ltg": "wsl_models.methods.ltg",
 }
 """By the name in their configs' `method`."""

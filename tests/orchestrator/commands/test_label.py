@@ -30,7 +30,7 @@ def test_small_objects_off_centre_are_found_from_class_folders(tmp_path, cli, mo
     top = {found["image_id"]: found["bbox"] for found in reversed(coco["annotations"])}
     pairs = [np.array([top[image["id"]], true[image["file_name"]]]) for image in coco["images"]]
     corners = [np.hstack([pair[:, :2], pair[:, :2] + pair[:, 2:]]) for pair in pairs]
-    assert (result["recipe"], result["photos"], result["skipped"][0]["photo"]) == ("trilite", 40, "checked/broken.jpg")
+    assert (result["recipe"], result["photos"], result["skipped"][0]["photo"]) == ("detect", 40, "checked/broken.jpg")
     assert np.mean([overlaps(pair[:1], pair[1:])[0] >= 0.5 for pair in corners]) >= 0.8
 
     predict = Predictor.of(result["run"])
@@ -49,7 +49,7 @@ def test_several_tags_on_a_photo_give_an_object_for_each(tiny_backbone, tmp_path
     tags = {f"{at}.jpg": [[], ["cat"], ["cat", "dog"], ["dog"]][at % 4] for at in range(8)}
     write(tmp_path, {"tags.csv": "image,tags\n" + "\n".join(f"{name},{';'.join(some)}" for name, some in tags.items())})
     write(tmp_path / "photos", {name: at for at, name in enumerate(tags)})
-    settings = (f"backbone={tiny_backbone}", "crop=32", "test_size=32", "steps=10")
+    settings = (f"backbone={tiny_backbone}", "crop=32", "test_size=32", "steps=10", "sam=none")
     result = json.loads(cli("label", "photos", "--tags", "tags.csv", "--out", "out", *settings, "--json")[1])
     coco = json.loads((tmp_path / "out/coco.json").read_text())
 
@@ -57,4 +57,4 @@ def test_several_tags_on_a_photo_give_an_object_for_each(tiny_backbone, tmp_path
         found = {found["category_id"] for found in coco["annotations"] if found["image_id"] == image["id"]}
         return [category["name"] for category in coco["categories"] if category["id"] in found]
 
-    assert (result["recipe"], {image["file_name"]: classes_in(image) for image in coco["images"]}) == ("segment", tags)
+    assert (result["recipe"], {image["file_name"]: classes_in(image) for image in coco["images"]}) == ("detect", tags)

@@ -106,6 +106,8 @@ def test_a_setting_is_used_or_refused(method, drawn, tmp_path):
 
     usual = {use: output(use, {}) for use in USES}
     for key, first in spec.config.changeable.items():
+        if key == "sam":  # It changes objects and no map, as test_label.py shows.
+            continue
         change = {key: OTHER_VALUES.get(key, not getattr(spec.config, key))}
         assert output(first, change) != usual[first], key
         for use in USES[: USES.index(first)]:

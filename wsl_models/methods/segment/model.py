@@ -76,17 +76,17 @@ class Segmenter(TrainableModel):
         top = self.class_maps(LINEAR_GAIN * units_BND).topk(math.ceil(units_BND.shape[1] * TOP_SHARE), dim=1)
         return top.values.mean(dim=1), self.classifier(LINEAR_GAIN * units(class_token_BD, self.centre_D))
 
-    def seeds(self, units_BND: Tensor, attention_BN: Tensor) -> Tensor:
+    def seeds(self, units_BND: Tensor, attention_BN: Tensor, tags_BC: Tensor) -> Tensor:
         """Class maps spread over like patches, and damped where the class token does not look, as at sky and water."""
         affinity_BNN = affinity(units_BND, self.bf16)
         looked_BN1 = affinity_BNN @ attention_BN[..., None].sqrt()
         spread_BNC = affinity_BNN @ peak_to_one(units_BND @ self.class_maps.weight.T)
-        return peak_to_one(spread_BNC * looked_BN1**self.config.attention_power)
+        return peak_to_one(spread_BNC * looked_BN1**self.config.attention_power) * tags_BC[:, None]
 
     @torch.no_grad()
     def targets(self, stage: int, units_BND: Tensor, attention_BN: Tensor, tags_BC: Tensor) -> Tensor:
         if stage == 1:
-            seeds_BNC = self.seeds(units_BND, attention_BN) * tags_BC[:, None]
+            seeds_BNC = self.seeds(units_BND, attention_BN, tags_BC)
             return seed_targets(seeds_BNC, self.config.low_threshold, self.config.high_threshold)
         absent_B1K = functional.pad(tags_BC, (1, 0), value=1)[:, None] == 0
         believed_BNK = self.teacher(DECODER_GAIN * units_BND).masked_fill(absent_B1K, -torch.inf).softmax(dim=-1)
@@ -111,8 +111,11 @@ class Segmenter(TrainableModel):
         return {"loss": maps + classes + masks, "loss_maps": maps, "loss_class": classes, "loss_segmentation": masks}
 
     def predict(self, inputs: Tensor, tags_BC: Tensor | None = None) -> Prediction:
+        return self.predict_on(inputs, (math.isqrt(inputs.shape[1] - 1),) * 2, tags_BC)
+
+    def predict_on(self, inputs: Tensor, grid: tuple[int, int], tags_BC: Tensor | None) -> Prediction:
         """Without tags, the model's own guess at the image's classes damps the others."""
-        units_BND, grid = units(inputs[:, 1:], self.centre_D), (math.isqrt(inputs.shape[1] - 1),) * 2
+        units_BND = units(inputs[:, 1:], self.centre_D)
         believed_BNK = self.decoder(DECODER_GAIN * units_BND).softmax(dim=-1)
         believed_BNK = (believed_BNK + affinity(units_BND, self.bf16) @ believed_BNK) / 2
         logits_BC = torch.stack(self._tag_logits(inputs[:, 0], units_BND)).mean(dim=0)

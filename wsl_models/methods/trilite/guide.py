@@ -25,13 +25,13 @@ FAMILIAR = 1 / 3
 """A photo has none of the classes if its likeness to each is under this share of the training photos' own."""
 
 
-def _two_means(scores_BN: Tensor) -> Tensor:
-    """Each image's threshold, midway between the means of the scores above and below it."""
+def inside_of(scores_BN: Tensor) -> Tensor:
+    """A soft mask. Each image's threshold is midway between the means of the scores above and below it."""
     threshold_B1 = torch.full_like(scores_BN[:, :1], 0.5)
     for _ in range(4):
         sides_B2N = torch.stack([scores_BN > threshold_B1, scores_BN <= threshold_B1], dim=1).float()
         threshold_B1 = (functional.normalize(sides_B2N, p=1, dim=2) @ scores_BN[..., None]).mean(dim=1)
-    return threshold_B1
+    return (SHARPNESS * (scores_BN - threshold_B1)).sigmoid()
 
 
 class Guide(nn.Module):
@@ -78,13 +78,15 @@ class Guide(nn.Module):
             looked_BN = min_max_scale((attention_BN.sqrt()[:, None] @ affinity(units_BND, self.bf16).mT)[:, 0])
             weights_B2N = torch.stack([looked_BN, 1 - looked_BN], dim=1).square()
         else:
-            map_BN = self._map(units_BND, attention_BN, batch.tags_BC, FITTING_ATTENTION)
-            inside_BN = (SHARPNESS * (map_BN - _two_means(map_BN))).sigmoid()
+            inside_BN = inside_of(self._map(units_BND, attention_BN, batch.tags_BC, FITTING_ATTENTION))
             weights_B2N = torch.stack([inside_BN, (1 - inside_BN).square()], dim=1)
         pooled_B2D = functional.normalize(weights_B2N, p=1, dim=2) @ units_BND
         look_B1D = functional.normalize(batch.inputs[:, :1, :-1], dim=2)
         each_B4D = torch.cat([pooled_B2D, look_B1D, torch.ones_like(look_B1D)], dim=1)
         return torch.einsum("bc,bkd->kcd", batch.tags_BC, each_B4D)
+
+    def _after_round(self, object_CD: Tensor, moments: Tensor) -> None:
+        """For a guide that learns more from each class's mean object."""
 
     @torch.no_grad()
     def fit(self, batches: Batches) -> Tensor:
@@ -101,6 +103,7 @@ class Guide(nn.Module):
             direction_CD = (object_D - background_D).lerp(object_CD - background_CD, seen_C1 * (1 - SHARED_DIRECTION))
             self.directions_CD.copy_(direction_CD @ whitening(moments[0], moments[1:], shrinkage).float())
             self.levels_C.copy_((self.directions_CD * background_CD).sum(dim=1))
+            self._after_round(object_CD, moments)
         typical = sums[2].norm(dim=1).sum() / sums[3, :, 0].sum().clamp(min=1e-12)
         self.looks_CD.copy_(functional.normalize(look_CD, dim=1) / typical.clamp(min=1e-6))
         return self.directions_CD.mean(dim=0)

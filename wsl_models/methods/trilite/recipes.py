@@ -24,9 +24,7 @@ class PaperRecipe(Recipe):
 _PAPER = TriLiteConfig(features="live", start="random", use_select=True, test_size=448, classifier_rate_factor=10)
 
 RECIPES = {
-    "trilite": Recipe(
-        "Boxes for any tagged dataset, from tags alone, trained from cached features", TriLiteConfig(), labels_up_to=1
-    ),
+    "trilite": Recipe("Boxes for any tagged dataset, from tags alone, trained from cached features", TriLiteConfig()),
     "trilite_cub": PaperRecipe(
         "TriLite on CUB-200-2011. Reported: Top-1 / Top-5 / GT-known Loc of 87.3 / 96.7 / 98.5",
         _PAPER.changed({"epochs": 30, "batch_size": 128, "learning_rate": 5e-5, "alpha": 100}),

@@ -1,0 +1,123 @@
+"""`detect` chooses each class's evidence, and finds what the tag names."""
+
+import json
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import wslab
+from data_prep.errors import UserError
+from tests.helpers import small_run, write
+from wsl_models.inference import labelling
+from wsl_models.methods.detect.choice import choose_details
+from wsl_models.methods.detect.detail import EDGE, as_probability
+from wsl_models.methods.detect.method import DetectPipeline
+from wsl_models.methods.registry import find_recipe
+from wsl_models.metrics.boxes import overlaps
+
+
+def chosen(*classes):
+    """Each is its subject's likeness to the surroundings, how well that tells the tag, and its photos."""
+    measured = [[[likeness, photos], [telling, photos * (photos >= 8)]] for likeness, telling, photos in classes]
+    return choose_details(torch.tensor(measured, dtype=torch.float32)).tolist()
+
+
+def test_a_tag_names_the_subject_only_if_that_stands_out_and_tells_it():
+    assert chosen((0.4, 0.97, 24), (0.6, 0.93, 24)) == [False, False]
+    assert chosen((0.4, 0.65, 24), (0.4, 0.85, 24)) == [True, True]
+    assert chosen((0.8, 0.99, 24), (0.68, 0.9, 24)) == [True, True]
+    assert chosen((0.4, 0, 5), (0.45, 0, 5)) == [False, False]
+
+
+def test_a_few_photos_turn_no_class_and_many_turn_their_own():
+    animals = [(0.45, 0.98, 24)] * 4
+    assert chosen(*animals, (0.95, 0, 5)) == [False] * 5
+    assert chosen(*animals, (0.45, 0.6, 24)) == [False] * 4 + [True]
+
+
+def test_a_details_edge_is_at_a_half():
+    assert as_probability(torch.tensor([[4, 4 * EDGE, -1]]))[0].tolist() == pytest.approx([1, 0.5, 0])
+
+
+def test_one_size_serves_training_and_labelling():
+    def sizes(**settings):
+        config = find_recipe("detect").configure(settings, 2)[0]
+        return config.crop, config.test_size
+
+    assert [sizes(), sizes(test_size=672), sizes(crop=224, test_size=336)] == [(448, 448), (672, 672), (224, 336)]
+
+
+def leaf(kind, random):
+    """A drawn leaf, and the box of its blemish."""
+    pixels, blemish = np.full((200, 400, 3), 225, np.uint8), np.zeros((200, 400), np.uint8)
+    cv2.ellipse(pixels, (200, 100), (180, 85), random.uniform(-5, 5), 0, 360, (60, random.uniform(120, 160), 50), -1)
+    for x in range(60, 330, 35):
+        cv2.polylines(pixels, [np.array([[x + 25, 60], [x, 100], [x + 25, 140]])], False, (110, 175, 90))
+    x, y, radius = (int(random.integers(*span)) for span in ((90, 310), (70, 130), (13, 20)))
+    if kind == "rust":
+        cv2.circle(blemish, (x, y), radius, 1, -1)
+    elif kind == "tear":
+        cv2.fillPoly(blemish, [np.array([[x - radius, y + radius], [x + radius, y + radius], [x, y - radius]])], 1)
+    pixels[blemish > 0] = (225, 140, 30) if kind == "rust" else (45, 25, 20)
+    x, y, width, height = cv2.boundingRect(blemish)
+    noisy = (pixels + random.normal(0, 3, pixels.shape)).clip(0, 255).astype(np.uint8)
+    return Image.fromarray(noisy), [x, y, x + width, y + height]
+
+
+@pytest.mark.slow
+def test_the_blemish_is_boxed_and_not_the_leaf_and_a_healthy_leaf_has_nothing(tmp_path):
+    random, kinds = np.random.default_rng(0), ["rust", "tear", ""] * 12
+    photos, boxes = zip(*(leaf(kind, random) for kind in kinds), strict=True)
+    table = "image,tags\n" + "".join(f"{at}.png,{kind}\n" for at, kind in enumerate(kinds))
+    write(tmp_path / "photos", {f"{at}.png": photo for at, photo in enumerate(photos)} | {"tags.csv": table})
+    result = wslab.label("photos/tags.csv", "out", test_size=280, steps=100)
+    coco = json.loads((tmp_path / "out/coco.json").read_text())
+    true = {image["id"]: boxes[int(image["file_name"][:-4])] for image in coco["images"]}
+    top = {found["image_id"]: found["bbox"] for found in reversed(coco["annotations"])}
+    ious = [overlaps(np.array([[x, y, x + w, y + h]]), np.array([true[at]]))[0] for at, (x, y, w, h) in top.items()]
+
+    assert (result.evidence, result.doubtful_classes) == ({"rust": "detail", "tear": "detail"}, [])
+    assert (len(ious), result.empty) == (24, 12)
+    assert np.median(ious) > 0.85
+    assert min(ious) > 0.5
+    assert "Taken as details" in (tmp_path / "out/report.html").read_text()
+
+    predict, (photo, box) = wslab.Predictor.of(result.run), leaf("tear", random)
+    assert [(found.name, found.box) for found in predict(photo)] == [("tear", pytest.approx(box, abs=3))]
+    assert [predict(leaf("", random)[0]) for _ in range(3)] == [[], [], []]
+    assert wslab.Predictor.of(result.run, sam="none")(photo)[0].box != predict(photo)[0].box
+
+
+def test_a_missing_sam_is_refused_before_any_work_and_training_needs_none(version_1, tmp_path):
+    recipe, settings = small_run("detect", "backbone", sam=tmp_path / "photos")
+
+    with pytest.raises(UserError, match=r"The sam folder .* needs"):
+        wslab.label("photos", "out", settings, name="a")
+    assert not (tmp_path / "workspace/runs/a").exists()
+    assert "miou" in wslab.train(recipe, "voc", settings, name="b").scores
+
+
+def test_labelling_goes_on_where_it_stopped(version_1, tmp_path, monkeypatch):
+    settings, real, calls = small_run("detect", "backbone")[1], DetectPipeline.objects, []
+
+    def objects(*arguments):
+        calls.append(1)
+        if len(calls) == 6:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    wslab.label("photos", "straight", settings, name="a")
+    monkeypatch.setattr(labelling, "PHOTOS_A_PART", 2)
+    monkeypatch.setattr(labelling, "core_map", map)
+    monkeypatch.setattr(DetectPipeline, "objects", objects)
+    with pytest.raises(KeyboardInterrupt):
+        wslab.label("photos", "resumed", settings, name="b")
+    result = wslab.label("photos", "resumed", settings, name="b")
+
+    assert len(calls) == 6 + 4
+    assert (tmp_path / "resumed/coco.json").read_text() == (tmp_path / "straight/coco.json").read_text()
+    assert [doubt["cause"] for doubt in result.doubtful_classes] == ["it is on only 4 photos"] * 2
+    assert "should not be trusted (2)" in (tmp_path / "resumed/report.html").read_text()

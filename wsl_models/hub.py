@@ -1,0 +1,36 @@
+"""Pretrained models' files, from a folder or from Hugging Face."""
+
+import hashlib
+from pathlib import Path
+
+from data_prep.errors import UserError
+
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
+
+
+def fetch(source: str, setting: str, revision: str | None = None, file: str = WEIGHTS) -> tuple[Path, str]:
+    """A model's file, and its revision. The network is used only if it is not on this machine.
+
+    `source` is an absolute path or a repository, and `setting` is the key by which a user can name another.
+    """
+    if Path(source).is_absolute():
+        if not all(Path(source, name).is_file() for name in (WEIGHTS, CONFIG)):
+            raise UserError(f"The {setting} folder {source} needs the model's {CONFIG} and {WEIGHTS}.")
+        with Path(source, file).open("rb") as opened:
+            found = hashlib.file_digest(opened, "sha256").hexdigest()[:40]
+        if revision not in (None, found):
+            raise UserError(f"The weights in {source} are not those that this run was trained on. Restore them.")
+        return Path(source, file), found
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    path = try_to_load_from_cache(source, file, revision=revision)
+    if not isinstance(path, str):
+        try:
+            path = hf_hub_download(source, file, revision=revision)
+        except Exception as error:  # The hub's client raises many kinds, which vary with its version.
+            raise UserError(
+                f"Cannot download {source} from huggingface.co ({type(error).__name__}). "
+                f"Check the network, or set {setting}= to a folder that holds the model."
+            ) from None
+    return Path(path), Path(path).parent.name

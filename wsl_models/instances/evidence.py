@@ -1,0 +1,41 @@
+"""A class's map in one photo, and its pieces. Boxes here are x0, y0, x1, y1, as shares of the photo's sides."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+PIXELS_A_PATCH = 4
+"""Along each side, in the maps that masks are compared with."""
+MAX_PIECES = 24
+SPECK = 0.002
+"""A piece with under this share of the strongest one's evidence is noise."""
+Map = NDArray[np.float32]
+Box = NDArray[np.float64]
+
+
+class Evidence(NamedTuple):
+    label: int
+    scores: Map
+    """From 0 to 1. Over a half is the class."""
+    extent: Map | None
+    """Of a detail, whose `scores` may show only its core: the same for how far it reaches."""
+    certainty: float
+    """That the photo has the class at all."""
+
+
+class Piece(NamedTuple):
+    inside: NDArray[np.bool_]
+    box: Box
+    scores: Map
+    """The whole map that it is from."""
+
+
+def pieces(scores: Map, level: float = 0.5) -> list[Piece]:
+    """The connected regions over a level, the strongest first."""
+    count, numbers, stats, _ = cv2.connectedComponentsWithStats((scores > level).view(np.uint8))
+    masses = np.bincount(numbers.ravel().astype(int), (scores - level).ravel(), count)[1:]
+    boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]]) / np.tile(scores.shape[::-1], 2)
+    strongest = [at + 1 for at in np.argsort(-masses)[:MAX_PIECES] if masses[at] >= SPECK * masses.max()]
+    return [Piece(numbers == at, boxes[at], scores) for at in strongest]

@@ -1,0 +1,130 @@
+"""Classes that name a detail: what photos with the tag have, and those without it lack.
+
+B batch, N patches, D width, C classes, T top patches, X is T times C.
+
+A class's core is a direction in the middle layer, towards what its photos'
+most unusual patches share. That may be only a rim or a corner, so its extent grows from there, in the last layer.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wsl_models.features.patches import peak_to_one, whitening
+from wsl_models.methods.detect.sample import Photos, Sample
+
+PHOTOS_A_CLASS = 128
+MIN_WITHOUT = 3
+"""With fewer photos that lack the tag, a class is set against all photos."""
+SHRINKAGE = 0.1
+CORE_ROUNDS, EXTENT_ROUNDS = 5, 3
+SHARPNESS = 3
+"""The power by which a photo's strongest patches speak for it."""
+ATTENTION_POWER = 0.25
+EDGE = 0.35
+"""The share of a map's peak at which an object ends."""
+PEAK_PATCHES = 8
+PRESENCE_GAIN, PRESENCE_BIAS = 4, -1
+
+
+def above_median(scores_BN: Tensor) -> Tensor:
+    """Along the second axis. Taking off each photo's own level leaves out what the whole scene shares."""
+    middle = (scores_BN.shape[1] - 1) // 2
+    return scores_BN - scores_BN.sort(dim=1).values[:, middle : middle + 1]
+
+
+def as_probability(scores_BN: Tensor) -> Tensor:
+    """1 at a photo's peak, and a half at an object's edge."""
+    return peak_to_one(scores_BN) ** math.log(0.5, EDGE)
+
+
+def _moments(units_BND: Tensor) -> Tensor:
+    flat = units_BND.flatten(0, 1)
+    return torch.vstack([flat.sum(dim=0), flat.T @ flat]).double() / units_BND.shape[1]
+
+
+def _direction(units_BND: Tensor, weights_BN: Tensor, mean_D: Tensor, whitening_DD: Tensor) -> tuple[Tensor, Tensor]:
+    """Towards the weighted patches, scaled so that a usual photo peaks at 1, and the patches' scores along it."""
+    pooled_D = (functional.normalize(weights_BN, p=1, dim=1)[:, None] @ units_BND)[:, 0].mean(dim=0)
+    direction_D = whitening_DD @ (pooled_D - mean_D)
+    scores_BN = above_median(units_BND @ direction_D)
+    return direction_D / scores_BN.amax(dim=1).median().clamp(min=1e-6), scores_BN
+
+
+class Details(nn.Module):
+    mean_2D: Tensor
+    deviation_2D: Tensor
+    cores_CD: Tensor
+    extents_CD: Tensor
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("mean_2D", torch.zeros(2, width))
+        self.register_buffer("deviation_2D", torch.ones(2, width))
+        self.register_buffer("cores_CD", torch.zeros(classes, width))
+        self.register_buffer("extents_CD", torch.zeros(classes, width))
+        self.looks_CD = nn.Parameter(torch.zeros(classes, 2 * width))
+        self.levels_C2 = nn.Parameter(torch.zeros(classes, 2))
+
+    def units(self, patches_BND: Tensor) -> Tensor:
+        """B, N, 2, D: the middle layer and the last, each standardised and at length 1."""
+        centred_BN2D = (patches_BND[..., :-1].unflatten(-1, (2, -1)) - self.mean_2D) / self.deviation_2D
+        return functional.normalize(centred_BN2D, dim=-1)
+
+    def standardise(self, pool: Photos) -> None:
+        deviation_D, mean_D = torch.std_mean(pool.tokens_BND[:, ::4, :-1], dim=(0, 1), correction=0)
+        self.mean_2D.copy_(mean_D.view(2, -1))
+        self.deviation_2D.copy_(deviation_D.view(2, -1).clamp(min=1e-6))
+
+    def as_units(self, patches_BND: Tensor) -> Tensor:
+        """Tokens in their own layout, attention included."""
+        return torch.cat([self.units(patches_BND).flatten(2), patches_BND[..., -1:]], dim=2)
+
+    def fit(self, labels: list[int], sample: Sample, pool: Photos) -> None:
+        """The pool is `as_units`."""
+        pool_layers = pool.tokens_BND[..., :-1].chunk(2, dim=2)
+        totals = list(map(_moments, pool_layers)) if labels else []
+        for label in labels:
+            tagged_B = pool.tags_BC[:, label] > 0
+            tagged_B &= (~tagged_B).sum() >= MIN_WITHOUT
+            without = [
+                (total - _moments(layer[tagged_B])) / (~tagged_B).sum()
+                for total, layer in zip(totals, pool_layers, strict=True)
+            ]
+            middle_DD, last_DD = (whitening(each[0], each[1:], SHRINKAGE).float() for each in without)
+            tokens_BND = sample.read(sample.with_tag(label, PHOTOS_A_CLASS), self.as_units).tokens_BND
+            (middle_BND, last_BND), attention_BN = tokens_BND[..., :-1].chunk(2, dim=2), tokens_BND[..., -1]
+            apart = (photo - without[0][0].float() for photo in middle_BND)
+            unusual_BN = torch.stack([(each @ middle_DD * each).sum(dim=1) for each in apart])
+            scores_BN, mean_D = above_median(unusual_BN * attention_BN.sqrt()), middle_BND.mean(dim=(0, 1))
+            for number in range(CORE_ROUNDS):
+                weights_BN = peak_to_one(scores_BN * attention_BN ** (ATTENTION_POWER if number else 0)) ** SHARPNESS
+                self.cores_CD[label], scores_BN = _direction(middle_BND, weights_BN, mean_D, middle_DD)
+            mean_D = last_BND.mean(dim=(0, 1))
+            for _ in range(EXTENT_ROUNDS):
+                inside_BN = (peak_to_one(scores_BN) > EDGE).float()
+                self.extents_CD[label], scores_BN = _direction(last_BND, inside_BN, mean_D, last_DD)
+
+    def _along(self, patches_BND: Tensor, layer: int, directions_CD: Tensor) -> Tensor:
+        """`units` times directions, without making the units, which is most of a training step's time."""
+        deviation_D, width = self.deviation_2D[layer], directions_CD.shape[1]
+        shifted_BND = torch.addcmul(
+            -self.mean_2D[layer] / deviation_D, patches_BND[..., layer * width : (layer + 1) * width], 1 / deviation_D
+        )
+        return above_median(shifted_BND @ directions_CD.T / shifted_BND.norm(dim=2, keepdim=True).clamp(min=1e-12))
+
+    def extents(self, patches_BND: Tensor, labels: list[int]) -> Tensor:
+        return as_probability(self._along(patches_BND, 1, self.extents_CD[labels]))
+
+    def forward(self, patches_BND: Tensor, labels: list[int]) -> tuple[Tensor, Tensor]:
+        """For these classes: the core's map, and the log-odds that what is at its peak is the class."""
+        cores_BNC = self._along(patches_BND, 0, self.cores_CD[labels])
+        top_BTC, places_BTC = cores_BNC.topk(min(PEAK_PATCHES, cores_BNC.shape[1]), dim=1)
+        tops_BXD = patches_BND[torch.arange(len(top_BTC), device=top_BTC.device)[:, None], places_BTC.flatten(1)]
+        looks_BTC = (self.units(tops_BXD).view(*top_BTC.shape, -1) * self.looks_CD[labels]).sum(dim=3)
+        look_BC = (functional.normalize(peak_to_one(top_BTC) ** SHARPNESS, p=1, dim=1) * looks_BTC).sum(dim=1)
+        slopes_C, offsets_C = self.levels_C2[labels].unbind(dim=1)
+        strength_BC = (1 + slopes_C) * top_BTC[:, 0] + offsets_C + PRESENCE_BIAS
+        return as_probability(cores_BNC), PRESENCE_GAIN * (strength_BC + look_BC)

@@ -1,0 +1,97 @@
+"""Classes that name a photo's subject: TriLite's guide seeds `segment`'s decoder.
+
+B batch, N patches, D width, C classes.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from data_prep.storage.local_copy import Download
+from data_prep.storage.row_files import Rows
+from wsl_models.features.inputs import Inputs
+from wsl_models.features.patches import affinity, peak_to_one, whitening
+from wsl_models.features.shaped import last_layer
+from wsl_models.methods.detect.config import DetectConfig
+from wsl_models.methods.detect.sample import some_patches
+from wsl_models.methods.segment.model import Segmenter
+from wsl_models.methods.trilite.guide import FITTING_ATTENTION, Guide, inside_of
+from wsl_models.training.batches import Batch, Batches
+
+RIVALRY = 8
+"""How sharply a patch goes to the likest of its photo's classes."""
+RIVAL_SHRINKAGE = 0.3
+
+
+class SharingGuide(Guide):
+    """A guide whose classes share out a photo that has several."""
+
+    rivals_CD: Tensor
+    """From the other classes' objects to each class's own."""
+
+    def __init__(self, width: int, classes: int, bf16: bool) -> None:
+        super().__init__(width, classes, bf16)
+        self.register_buffer("rivals_CD", torch.zeros(classes, width))
+
+    def maps(self, units_BND: Tensor, attention_BN: Tensor, tags_BC: Tensor, power: float) -> tuple[Tensor, Tensor]:
+        """Each tag's map, and its share of each patch. Both are 0 for other classes."""
+        affinity_BNN = affinity(units_BND, self.bf16)
+        evidence_BNC = affinity_BNN @ peak_to_one(units_BND @ self.directions_CD.T - self.levels_C)
+        maps_BNC = peak_to_one(evidence_BNC * (affinity_BNN @ attention_BN[..., None].sqrt()) ** power)
+        claims_BNC = RIVALRY * peak_to_one(affinity_BNN @ (units_BND @ self.rivals_CD.T))
+        shares_BNC = claims_BNC.masked_fill(tags_BC[:, None] == 0, -1e4).softmax(dim=2)
+        return maps_BNC * tags_BC[:, None], shares_BNC * tags_BC[:, None]
+
+    def seeds(self, units_BND: Tensor, attention_BN: Tensor, tags_BC: Tensor, power: float) -> Tensor:
+        maps_BNC, shares_BNC = self.maps(units_BND, attention_BN, tags_BC, power)
+        return maps_BNC * shares_BNC / shares_BNC.amax(dim=2, keepdim=True).clamp(min=1e-6)
+
+    def _class_sums(self, first: bool, batch: Batch) -> Tensor:
+        if first:
+            return super()._class_sums(first, batch)
+        units_BND, tags_BC = self.centred(batch.inputs), batch.tags_BC
+        maps_BNC, shares_BNC = self.maps(units_BND, batch.inputs[:, 1:, -1], tags_BC, FITTING_ATTENTION)
+        inside_BNC = inside_of(maps_BNC.mT.flatten(0, 1)).unflatten(0, tags_BC.shape).mT * shares_BNC
+        objects_CD = functional.normalize(inside_BNC, p=1, dim=1).flatten(0, 1).T @ units_BND.flatten(0, 1)
+        outside_B1N = functional.normalize((1 - inside_BNC.sum(dim=2)).square(), p=1, dim=1)[:, None]
+        look_B1D = functional.normalize(batch.inputs[:, :1, :-1], dim=2)
+        each_B3D = torch.cat([outside_B1N @ units_BND, look_B1D, torch.ones_like(look_B1D)], dim=1)
+        return torch.cat([objects_CD[None], torch.einsum("bc,bkd->kcd", tags_BC, each_B3D)])
+
+    def _after_round(self, object_CD: Tensor, moments: Tensor) -> None:
+        apart_CD = object_CD - object_CD.mean(dim=0)
+        self.rivals_CD.copy_(apart_CD @ whitening(moments[0], moments[1:], RIVAL_SHRINKAGE).float())
+
+
+@dataclass(frozen=True)
+class _Thinned:
+    """Inputs with the last layer of a few patches."""
+
+    inputs: Inputs
+    patches: int
+
+    def downloads(self, rows: Rows, epoch: int) -> list[Download]:
+        return self.inputs.downloads(rows, epoch)
+
+    def load(self, rows: Rows, epoch: int) -> Tensor:
+        return self.inputs.load(rows, epoch)
+
+    def finish(self, loaded: Tensor) -> Tensor:
+        tokens_BND = last_layer(self.inputs.finish(loaded))
+        return torch.cat([tokens_BND[:, :1], some_patches(tokens_BND[:, 1:], self.patches)], dim=1)
+
+
+class Subjects(Segmenter):
+    def __init__(self, config: DetectConfig, width: int, classes: int, bf16: bool) -> None:
+        super().__init__(config, width, classes, bf16)
+        self.guide = SharingGuide(width, classes, bf16)
+
+    def start(self, batches: Batches) -> None:
+        thinned = _Thinned(batches.inputs, self.config.patches)
+        self.guide.fit(Batches(batches.split, batches.classes, thinned, batches.order, batches.group))
+        self.centre_D.copy_(self.guide.centre_D)
+
+    def seeds(self, units_BND: Tensor, attention_BN: Tensor, tags_BC: Tensor) -> Tensor:
+        return self.guide.seeds(units_BND, attention_BN, tags_BC, self.config.attention_power)
