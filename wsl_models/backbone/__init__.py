@@ -13,9 +13,9 @@ from data_prep.errors import UserError
 from data_prep.serialization import StrictModel
 from wsl_models.backbone import kernels
 from wsl_models.backbone.attention import class_attention
-from wsl_models.hub import CONFIG, WEIGHTS, fetch
 from wsl_models.runtime.compiling import compiled_on_gpu
 from wsl_models.runtime.devices import Precision
+from wsl_models.runtime.hub import CONFIG, WEIGHTS, fetch
 from wsl_models.runtime.process import keep_freed_memory
 
 ALIASES = {

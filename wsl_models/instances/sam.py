@@ -11,8 +11,8 @@ from torch import Tensor
 
 from data_prep.errors import UserError
 from wsl_models.backbone import kernels
-from wsl_models.hub import CONFIG, fetch
 from wsl_models.runtime.devices import Precision
+from wsl_models.runtime.hub import CONFIG, fetch
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 STRIDES = (4, 8, 16)

@@ -37,10 +37,10 @@ def drawn(version_1):
 @pytest.mark.parametrize("recipe", GOLDEN)
 def test_the_loss_curves_are_the_golden_ones(recipe, drawn, tmp_path):
     """In fp32, from stored images and weights. A change that is meant to move them records them again."""
-    spec = spec_for(drawn, recipe, backbone="backbone", **GOLDEN[recipe]["settings"])
+    spec = spec_for(drawn, recipe.split()[0], backbone="backbone", **GOLDEN[recipe]["settings"])
     run.train(spec, run.RunFiles(locate("run")), context_for(drawn, tmp_path, recorder := Recorder()))
 
-    assert {all_recipes()[name].config.method for name in GOLDEN} == set(METHODS)
+    assert {all_recipes()[name.split()[0]].config.method for name in GOLDEN} == set(METHODS)
     assert {name: list(curve.values()) for name, curve in recorder.curves.items() if name.startswith("loss")} == {
         name: pytest.approx(curve, rel=2e-3, abs=1e-4) for name, curve in GOLDEN[recipe]["curves"].items()
     }

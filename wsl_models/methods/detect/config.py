@@ -10,7 +10,9 @@ from wsl_models.methods.segment.config import SegmentConfig
 
 
 class DetectConfig(SegmentConfig):
-    changeable: ClassVar = {**SegmentConfig.changeable, "sam": "predict"}
+    changeable: ClassVar = {key: use for key, use in SegmentConfig.changeable.items() if key != "batch_size"} | {
+        "sam": "predict"
+    }
 
     method: Literal["detect"] = "detect"  # type: ignore[assignment]
     evidence: Literal["auto", "subject", "detail"] = Field(

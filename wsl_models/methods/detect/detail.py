@@ -25,6 +25,8 @@ SHARPNESS = 3
 ATTENTION_POWER = 0.25
 EDGE = 0.35
 """The share of a map's peak at which an object ends."""
+ANCHORED = 0.7
+"""The share of photos in which an extent must peak inside the core."""
 PEAK_PATCHES = 8
 PRESENCE_GAIN, PRESENCE_BIAS = 4, -1
 
@@ -51,6 +53,18 @@ def _direction(units_BND: Tensor, weights_BN: Tensor, mean_D: Tensor, whitening_
     direction_D = whitening_DD @ (pooled_D - mean_D)
     scores_BN = above_median(units_BND @ direction_D)
     return direction_D / scores_BN.amax(dim=1).median().clamp(min=1e-6), scores_BN
+
+
+def _grow(core_BN: Tensor, units_BND: Tensor, whitening_DD: Tensor) -> Tensor:
+    """The extent's direction. It stops before it drifts to the scene, as from cars to roofs, so it may stay 0."""
+    mean_D, scores_BN = units_BND.mean(dim=(0, 1)), core_BN
+    grown_D = torch.zeros_like(mean_D)
+    for _ in range(EXTENT_ROUNDS):
+        direction_D, scores_BN = _direction(units_BND, (peak_to_one(scores_BN) > EDGE).float(), mean_D, whitening_DD)
+        if (peak_to_one(core_BN).gather(1, scores_BN.argmax(dim=1, keepdim=True)) > EDGE).float().mean() < ANCHORED:
+            break
+        grown_D = direction_D
+    return grown_D
 
 
 class Details(nn.Module):
@@ -102,10 +116,7 @@ class Details(nn.Module):
             for number in range(CORE_ROUNDS):
                 weights_BN = peak_to_one(scores_BN * attention_BN ** (ATTENTION_POWER if number else 0)) ** SHARPNESS
                 self.cores_CD[label], scores_BN = _direction(middle_BND, weights_BN, mean_D, middle_DD)
-            mean_D = last_BND.mean(dim=(0, 1))
-            for _ in range(EXTENT_ROUNDS):
-                inside_BN = (peak_to_one(scores_BN) > EDGE).float()
-                self.extents_CD[label], scores_BN = _direction(last_BND, inside_BN, mean_D, last_DD)
+            self.extents_CD[label] = _grow(scores_BN, last_BND, last_DD)
 
     def _along(self, patches_BND: Tensor, layer: int, directions_CD: Tensor) -> Tensor:
         """`units` times directions, without making the units, which is most of a training step's time."""
@@ -115,8 +126,10 @@ class Details(nn.Module):
         )
         return above_median(shifted_BND @ directions_CD.T / shifted_BND.norm(dim=2, keepdim=True).clamp(min=1e-12))
 
-    def extents(self, patches_BND: Tensor, labels: list[int]) -> Tensor:
-        return as_probability(self._along(patches_BND, 1, self.extents_CD[labels]))
+    def extents(self, patches_BND: Tensor, labels: list[int], cores_BNC: Tensor) -> Tensor:
+        directions_CD = self.extents_CD[labels]
+        grown_C = directions_CD.abs().amax(dim=1) > 0
+        return torch.where(grown_C, as_probability(self._along(patches_BND, 1, directions_CD)), cores_BNC)
 
     def forward(self, patches_BND: Tensor, labels: list[int]) -> tuple[Tensor, Tensor]:
         """For these classes: the core's map, and the log-odds that what is at its peak is the class."""

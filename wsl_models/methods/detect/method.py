@@ -15,6 +15,7 @@ from wsl_models.features.views import Augmentation
 from wsl_models.inference.pipeline import Photo, Views
 from wsl_models.inference.prediction import Prediction
 from wsl_models.inference.refine import resize
+from wsl_models.inference.regions import bridged
 from wsl_models.inference.tasks import SegmentationPipeline
 from wsl_models.instances import find_instances, sam
 from wsl_models.instances.evidence import PIXELS_A_PATCH, Evidence
@@ -77,11 +78,13 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
         height, width = (PIXELS_A_PATCH * side for side in one.maps_BKHW.shape[1:])
         each = []
         for label, scores, threshold, _ in self.class_maps(None, (width, height), one, tags):
-            extent = None
+            scores, extent = scores * np.float32(0.5 / max(threshold, 1e-9)), None
             if one.extents_BCHW is not None and label in self.model.detail_labels:
                 extent = resize(one.extents_BCHW[label, None], (height, width))[0].numpy()
+            else:
+                scores = bridged(scores, 0.5, one.features_BHWD.numpy())
             certainty = 1 if tags else float(one.classes_BC[label])
-            each.append(Evidence(label, scores * np.float32(0.5 / max(threshold, 1e-9)), extent, certainty))
+            each.append(Evidence(label, scores, extent, certainty))
         return find_instances(self.sam, photo, size, each, one.features_BHWD)
 
 

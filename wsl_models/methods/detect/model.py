@@ -102,7 +102,7 @@ class Detector(TrainableModel):
             maps_BKHW = functional.normalize(maps_BKHW, p=1, dim=1) * (1 - cores_BCHW.amax(dim=1, keepdim=True))
             maps_BKHW[:, [label + 1 for label in labels]] = cores_BCHW
             extents_BCHW = torch.zeros_like(maps_BKHW[:, 1:])
-            extents_BCHW[:, labels] = self.details.extents(inputs[:, 1:], labels).mT.unflatten(2, grid)
+            extents_BCHW[:, labels] = self.details.extents(inputs[:, 1:], labels, cores_BNC).mT.unflatten(2, grid)
         maps_BKHW = functional.normalize(maps_BKHW, p=1, dim=1)
         return found._replace(
             maps_BKHW=maps_BKHW, classes_BC=logits_BC.sigmoid(), logits_BC=logits_BC, extents_BCHW=extents_BCHW
