@@ -112,7 +112,7 @@ class LabelResult(PredictResult):
     likely_wrong_tags: list[dict[str, str | None]] = field(repr=False)
     """Each such `photo`, its `tag`, and what it `looks_like`."""
     evidence: dict[str, str] = field(repr=False)
-    """For each class, whether `detect` took it as a "subject" or a "detail"."""
+    """For each class, what `detect` took it as: "subject", "detail", or "unclear", which is treated as a subject."""
     doubtful_classes: list[dict[str, str]]
     """Those whose labels should not be trusted: each one's `name`, the `cause`, and a `remedy`."""
     notes: list[str]

@@ -22,7 +22,11 @@ from orchestrator.workspace import Workspace, as_name
 from wsl_models.inference.class_audit import audit_classes
 from wsl_models.methods.registry import all_recipes, find_method
 
-EVIDENCE = {"subject": "the subject of their photos", "detail": "details, which photos without the tag lack"}
+EVIDENCE = {
+    "subject": "the subject of their photos",
+    "detail": "details, which photos without the tag lack",
+    "unclear": "the subject, though they may be details",
+}
 NAMED = 12
 
 
@@ -82,7 +86,7 @@ def label(
         for note in evidence_notes(evidence):
             notes.append(note)
             report(Note(note))
-        doubts = audit_classes(stored.photos, spec.class_names)
+        doubts = audit_classes(stored.photos, spec.class_names, list(evidence.values()))
         written = destination.fill(labels, stored.tag_issues(), dataset.manifest.skipped, notes, doubts)
     judged = {"evidence": evidence, "doubtful_classes": [doubt._asdict() for doubt in doubts]}
     return {"run": run.folder.name, "recipe": recipe, "mlflow_run": tracked} | written | judged

@@ -20,7 +20,7 @@ class Doubt(NamedTuple):
     remedy: str
 
 
-def audit_classes(photos: Iterable[LabelledPhoto], names: Sequence[str]) -> list[Doubt]:
+def audit_classes(photos: Iterable[LabelledPhoto], names: Sequence[str], evidence: Sequence[str] = ()) -> list[Doubt]:
     """A class has at most one doubt: the first cause that holds."""
     best, pairs, total = defaultdict[int, list[float]](list), Counter[tuple[int, int]](), 0
     for photo in photos:
@@ -40,6 +40,9 @@ def audit_classes(photos: Iterable[LabelledPhoto], names: Sequence[str]) -> list
             return f"it is on only {count} photo{'s' * (count > 1)}", f"Add more, to have at least {2 * MIN_PHOTOS}"
         if label in twins:
             return f"it nearly always comes with {names[twins[label]]}", "Add photos that have only one of the two"
+        if evidence and evidence[label] == "unclear":
+            cause = "its subject is much like other classes', so the tag may name a detail in it"
+            return cause, "If so, add untagged photos of the subject without it, or set evidence=detail"
         if (usual := statistics.median(best[label])) < MIN_SCORE:
             cause = f"its best object usually scores only {usual:.2f}, as where edges are faint or objects crowd"
             return cause, "Check its photos in the report. Closer photos may help, and more that lack it"

@@ -12,11 +12,11 @@ from wsl_models.instances.proposals import Proposal
 _NONE = Cues(*[0.0] * len(Cues._fields))
 SUBJECT = _NONE._replace(fit=1, own_fit=0.7, likeness=6.4, support=3.2, votes=0.8, group=-2.7, bias=-7.4)
 DETAIL = _NONE._replace(
-    fit=1.4, purity=3, strength=2.6, peak=5.2, wholeness=2.4, votes=0.8, contrast=4.8, piece=-0.6, bias=-11.9
+    fit=1.6, purity=2.6, strength=2.1, peak=5.4, wholeness=2.1, votes=0.7, contrast=4.7, piece=-0.7, bias=-11
 )
 """Weights of the cues in the log-odds that a box is right. docs/results.md says how they were fitted."""
 OVERLAP, BOX_OVERLAP = 0.6, 0.8
-MIN_SCORE = 0.05
+MIN_SCORE = 0.1
 """Of any object but a class's first. Formats with no score would pass fainter ones on as labels."""
 MAX_OBJECTS = 100
 

@@ -5,14 +5,17 @@ from data_prep.exports.labels import LabelledPhoto
 from wsl_models.inference.class_audit import audit_classes
 
 
-def causes(each, scores=None):
+def causes(each, scores=None, evidence=()):
     names = sorted({name for tags in each for name in tags})
 
     def photo(row, tags):
         objects = [Instance(names.index(n), score, [], {}, []) for n in tags for score in (scores or {}).get(n, [0.9])]
         return LabelledPhoto(row, str(row), (9, 9), objects, list(map(names.index, tags)))
 
-    return {doubt.name: doubt.cause for doubt in audit_classes(map(photo, range(len(each)), each, strict=True), names)}
+    return {
+        doubt.name: doubt.cause
+        for doubt in audit_classes(map(photo, range(len(each)), each, strict=True), names, evidence)
+    }
 
 
 def test_sound_classes_are_not_named():
@@ -31,6 +34,7 @@ def test_each_cause_is_named():
         "owl": "it is on only 3 photos",
     }
     assert causes([["cat"]] * 30)["cat"].startswith("no photo is without this tag")
+    assert list(causes([["crow"], ["rook"]] * 10, evidence=["subject", "unclear"])) == ["rook"]
 
 
 def test_a_tag_that_also_comes_alone_is_no_twin():

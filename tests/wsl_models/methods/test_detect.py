@@ -19,10 +19,10 @@ from wsl_models.methods.registry import find_recipe
 from wsl_models.metrics.boxes import overlaps
 
 
-def chosen(*classes):
+def chosen(*classes, untagged=True, answer=0):
     """Each is its subject's likeness to the surroundings, how well that tells the tag, and its photos."""
     measured = [[[likeness, photos], [telling, photos * (photos >= 8)]] for likeness, telling, photos in classes]
-    return choose_details(torch.tensor(measured, dtype=torch.float32)).tolist()
+    return choose_details(torch.tensor(measured, dtype=torch.float32), untagged)[answer].tolist()
 
 
 def test_a_tag_names_the_subject_only_if_that_stands_out_and_tells_it():
@@ -30,6 +30,13 @@ def test_a_tag_names_the_subject_only_if_that_stands_out_and_tells_it():
     assert chosen((0.4, 0.65, 24), (0.4, 0.85, 24)) == [True, True]
     assert chosen((0.8, 0.99, 24), (0.68, 0.9, 24)) == [True, True]
     assert chosen((0.4, 0, 5), (0.45, 0, 5)) == [False, False]
+
+
+def test_like_species_stay_subjects_and_are_unclear_when_no_photo_is_untagged():
+    blackbirds = (0.36, 0.69, 24), (0.37, 0.57, 24)
+    assert chosen(*blackbirds, untagged=False) == [False, False]
+    assert chosen(*blackbirds, untagged=False, answer=1) == [True, True]
+    assert chosen(*blackbirds, answer=1) == [False, False]
 
 
 def test_a_few_photos_turn_no_class_and_many_turn_their_own():

@@ -1,7 +1,8 @@
 """Whether a tag names its photos' subject, or a detail. B photos, N patches, D width, C classes.
 
 It names the subject if they have one that stands out, and if that tells the tag. A field among fields fails the first
-test. A leaf with a spot of rust fails the second, since most of it is like any other leaf.
+test. A leaf with a spot of rust fails the second, since most of it is like any other leaf. But so does a bird
+among birds of a like species, so only untagged photos can make that test decide.
 """
 
 import torch
@@ -42,6 +43,10 @@ def _telling(own_BND: Tensor, inside_BN: Tensor, others_BND: Tensor) -> Tensor:
     return (closer_BQ * inside_BQ).sum() / inside_BQ.sum().clamp(min=1)
 
 
+def has_untagged(pool: Photos) -> bool:
+    return bool((pool.tags_BC.sum(dim=1) == 0).sum() >= MIN_PHOTOS)
+
+
 def measure(label: int, sample: Sample, pool: Photos, subjects: Subjects, details: Details) -> Tensor:
     """Each test's result, and the photos behind it. The pool is `as_units`."""
     results_22 = pool.tags_BC.new_zeros(2, 2)
@@ -52,18 +57,21 @@ def measure(label: int, sample: Sample, pool: Photos, subjects: Subjects, detail
     inside_BNC = (subjects.seeds(units(last_BND, subjects.centre_D), last_BND[..., -1], tags_BC) > 0.5).float()
     inside_BN = inside_BNC[..., label]
     results_22[0, 0], results_22[0, 1] = _likeness(last_BND[..., :-1], inside_BN, 1 - inside_BNC.amax(dim=2)), len(rows)
-    untagged_B = pool.tags_BC.sum(dim=1) == 0
-    others_B = untagged_B if untagged_B.sum() >= MIN_PHOTOS else pool.tags_BC[:, label] == 0
+    others_B = (pool.tags_BC.sum(dim=1) if has_untagged(pool) else pool.tags_BC[:, label]) == 0
     others_BND = last_layer(pool.tokens_BND[others_B.nonzero()[:PHOTOS, 0]])[..., :-1]
     if (count := min(len(rows), len(others_BND))) >= MIN_PHOTOS:
         results_22[1, 0], results_22[1, 1] = _telling(details.units(tokens_BND)[:, :, 1], inside_BN, others_BND), count
     return results_22
 
 
-def choose_details(measured_C22: Tensor) -> Tensor:
-    """A class's results count for half at most, and the set's for the rest, so that a few photos turn nothing."""
+def choose_details(measured_C22: Tensor, untagged: bool) -> tuple[Tensor, Tensor]:
+    """Which classes are details, and which are taken as subjects though they may not be.
+
+    A class's results count for half at most, and the set's for the rest, so that a few photos turn nothing.
+    """
     results_C2, photos_C2 = measured_C22.unbind(dim=2)
     overall_2 = (results_C2 * photos_C2).sum(dim=0) / photos_C2.sum(dim=0).clamp(min=1)
     likeness_C, telling_C = overall_2.lerp(results_C2, photos_C2 / (photos_C2 + PHOTOS)).unbind(dim=1)
     untold_C = (telling_C < MIN_TELLING) & (photos_C2[:, 1].sum() > 0)
-    return ((likeness_C > MAX_LIKENESS) | untold_C) & (photos_C2[:, 0] > 0)
+    detail_C = ((likeness_C > MAX_LIKENESS) | (untold_C & untagged)) & (photos_C2[:, 0] > 0)
+    return detail_C, untold_C & ~detail_C

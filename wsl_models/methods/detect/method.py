@@ -48,7 +48,8 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
             sam.fetch_folder(spec.config.sam)
 
     def evidence(self) -> list[str]:
-        return ["detail" if is_detail else "subject" for is_detail in self.model.is_detail_C.tolist()]
+        each = zip(self.model.is_detail_C.tolist(), self.model.is_unclear_C.tolist(), strict=True)
+        return ["detail" if detail else "unclear" if unclear else "subject" for detail, unclear in each]
 
     @property
     def decoding_side(self) -> int:

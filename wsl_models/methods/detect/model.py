@@ -26,11 +26,13 @@ DETAIL_RATE_FACTOR, DETAIL_DECAY = 5, 0.3
 
 class Detector(TrainableModel):
     is_detail_C: Tensor
+    is_unclear_C: Tensor
 
     def __init__(self, config: DetectConfig, width: int, classes: int, bf16: bool = False) -> None:
         super().__init__()
         self.config = config
         self.register_buffer("is_detail_C", torch.zeros(classes))
+        self.register_buffer("is_unclear_C", torch.zeros(classes))
         self.subjects, self.details = Subjects(config, width, classes, bf16), Details(width, classes)
 
     @functools.cached_property
@@ -49,8 +51,10 @@ class Detector(TrainableModel):
         for label in mine:
             measured_C22[label] = choice.measure(label, sample, pool, self.subjects, self.details)
         measured_C22 = global_sum(measured_C22)
-        forced_C = (measured_C22[:, 0, 1] > 0) & (self.config.evidence == "detail")
-        self.is_detail_C.copy_(choice.choose_details(measured_C22) if self.config.evidence == "auto" else forced_C)
+        if self.config.evidence == "auto":
+            self.is_detail_C[:], self.is_unclear_C[:] = choice.choose_details(measured_C22, choice.has_untagged(pool))
+        elif self.config.evidence == "detail":
+            self.is_detail_C[:] = measured_C22[:, 0, 1] > 0
         self.details.fit([label for label in self.detail_labels if label in mine], sample, pool)
         for directions_CD in (self.details.cores_CD, self.details.extents_CD):
             directions_CD.copy_(global_sum(directions_CD))
