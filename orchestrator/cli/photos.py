@@ -63,7 +63,7 @@ def predict(
 
 
 def _is_setting(text: str) -> bool:
-    return bool(re.fullmatch(r"[a-z_]+=[^/]*", text)) and not os.path.exists(text)
+    return bool(re.fullmatch(r"[a-z_]+=.*", text)) and not os.path.exists(text.partition("/")[0])
 
 
 def export(

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
+from orchestrator.cli.photos import _is_setting
 from orchestrator.predictor import Predictor
 from tests.helpers import as_settings, picture, small_run, tracked_runs, write
 from wsl_models.features.views import resized
@@ -61,6 +62,11 @@ def test_predict_onnx_and_mlflow_agree(method, tiny_voc, tiny_backbone, tmp_path
     assert (
         json.loads(cli("predict", "a", tiny_voc.location, "--split", "val", "--out", "out", "--json")[1])["photos"] == 5
     )
+
+
+def test_a_setting_may_hold_a_slash_and_a_folder_an_equals_sign(tmp_path):
+    write(tmp_path, {"year=2020/a.jpg": 1})
+    assert [_is_setting(text) for text in ("sam=org/model", "year=2020/a.jpg", "a.jpg")] == [True, False, False]
 
 
 def test_predicting_imports_neither_ray_nor_mlflow():
