@@ -88,7 +88,7 @@ class TwoDepthEncoder(Encoder):
 
         with blocks[max(int(MIDDLE_DEPTH * len(blocks)) - 1, 0)].register_forward_hook(keep):
             last_BND = super().forward(images_BHW3)
-        return torch.cat([self.as_stored(self.without_registers(kept[0].float())), last_BND], dim=2)
+        return self.as_stored(torch.cat([self.without_registers(kept[0].float()), last_BND.float()], dim=2))
 
 
 class ShapedBackbone(FrozenBackbone):

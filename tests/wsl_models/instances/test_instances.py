@@ -25,11 +25,6 @@ def drawn(each, shape=(92, 176)):
     return scores
 
 
-@pytest.fixture(scope="module")
-def sam():
-    return Sam(DetectConfig().sam, torch.device("cpu"), "fp32")
-
-
 @given(spots)
 def test_every_piece_lies_in_one_close_up_and_their_cost_is_bounded(each):
     found = pieces(drawn(each))
@@ -52,7 +47,8 @@ def test_a_mask_is_never_empty(corner, side, width, height):
 
 
 @pytest.mark.slow
-def test_touching_objects_come_apart_with_their_own_edges(sam):
+def test_touching_objects_come_apart_with_their_own_edges():
+    sam = Sam(DetectConfig().sam, torch.device("cpu"), "fp32")
     balls, (down, across) = [(130, 200, 80), (285, 170, 82), (225, 315, 75)], np.indices((448, 448))
     photo = np.full((448, 448, 3), 245, np.uint8)
     for x, y, radius in balls:
@@ -69,7 +65,9 @@ def test_touching_objects_come_apart_with_their_own_edges(sam):
 
 
 @pytest.mark.slow
-def test_a_speck_in_a_large_photo_gets_its_own_box_and_not_the_maps(sam):
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_speck_in_a_large_photo_gets_its_own_box_and_not_the_maps(precision):
+    sam = Sam(DetectConfig().sam, torch.device("cpu"), precision)
     photo = np.random.default_rng(0).normal(150, 4, (1500, 2000, 3)).astype(np.uint8)
     cv2.ellipse(photo, (1500, 400), (22, 14), 0, 0, 360, (70, 40, 20), -1)
     down, across = np.indices((112, 144))

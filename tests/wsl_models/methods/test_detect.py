@@ -98,6 +98,7 @@ def test_the_blemish_is_boxed_and_not_the_leaf_and_a_healthy_leaf_has_nothing(tm
     assert wslab.Predictor.of(result.run, sam="none")(photo)[0].box != predict(photo)[0].box
 
 
+@pytest.mark.slow
 def test_a_missing_sam_is_refused_before_any_work_and_training_needs_none(version_1, tmp_path):
     recipe, settings = small_run("detect", "backbone", sam=tmp_path / "photos")
 
@@ -107,6 +108,14 @@ def test_a_missing_sam_is_refused_before_any_work_and_training_needs_none(versio
     assert "miou" in wslab.train(recipe, "voc", settings, name="b").scores
 
 
+@pytest.mark.parametrize("evidence", ["subject", "detail"])
+@pytest.mark.slow
+def test_either_evidence_can_be_forced_and_runs_in_bf16(evidence, version_1):
+    result = wslab.label("photos", "out", small_run("detect", "backbone", precision="bf16", evidence=evidence)[1])
+    assert (set(result.evidence.values()), result.empty) == ({evidence}, 0)
+
+
+@pytest.mark.slow
 def test_labelling_goes_on_where_it_stopped(version_1, tmp_path, monkeypatch):
     settings, real, calls = small_run("detect", "backbone")[1], DetectPipeline.objects, []
 
