@@ -34,6 +34,12 @@ def min_max_scale(scores_BN: Tensor) -> Tensor:
     return peak_to_one(scores_BN - scores_BN.amin(dim=1, keepdim=True))
 
 
+def moment_sums(units_BND: Tensor) -> Tensor:
+    """Added up over the images: their mean patch as a first row, and their mean products below it."""
+    flat = units_BND.flatten(0, 1)
+    return torch.vstack([flat.sum(dim=0), flat.T @ flat]).double() / units_BND.shape[1]
+
+
 def whitening(mean_D: Tensor, products_DD: Tensor, shrinkage: float) -> Tensor:
     """The inverse of a covariance that is shrunk towards a sphere."""
     covariance_DD = products_DD - mean_D.outer(mean_D)

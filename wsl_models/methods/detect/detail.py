@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wsl_models.features.patches import peak_to_one, whitening
+from wsl_models.features.patches import moment_sums, peak_to_one, whitening
 from wsl_models.methods.detect.sample import Photos, Sample
 
 PHOTOS_A_CLASS = 128
@@ -40,11 +40,6 @@ def above_median(scores_BN: Tensor) -> Tensor:
 def as_probability(scores_BN: Tensor) -> Tensor:
     """1 at a photo's peak, and a half at an object's edge."""
     return peak_to_one(scores_BN) ** math.log(0.5, EDGE)
-
-
-def _moments(units_BND: Tensor) -> Tensor:
-    flat = units_BND.flatten(0, 1)
-    return torch.vstack([flat.sum(dim=0), flat.T @ flat]).double() / units_BND.shape[1]
 
 
 def _direction(units_BND: Tensor, weights_BN: Tensor, mean_D: Tensor, whitening_DD: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,12 +94,12 @@ class Details(nn.Module):
     def fit(self, labels: list[int], sample: Sample, pool: Photos) -> None:
         """The pool is `as_units`."""
         pool_layers = pool.tokens_BND[..., :-1].chunk(2, dim=2)
-        totals = list(map(_moments, pool_layers)) if labels else []
+        totals = list(map(moment_sums, pool_layers)) if labels else []
         for label in labels:
             tagged_B = pool.tags_BC[:, label] > 0
             tagged_B &= (~tagged_B).sum() >= MIN_WITHOUT
             without = [
-                (total - _moments(layer[tagged_B])) / (~tagged_B).sum()
+                (total - moment_sums(layer[tagged_B])) / (~tagged_B).sum()
                 for total, layer in zip(totals, pool_layers, strict=True)
             ]
             middle_DD, last_DD = (whitening(each[0], each[1:], SHRINKAGE).float() for each in without)

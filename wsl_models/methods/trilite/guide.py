@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wsl_models.features.patches import affinity, min_max_scale, peak_to_one, token_sum, units, whitening
+from wsl_models.features.patches import affinity, min_max_scale, moment_sums, peak_to_one, token_sum, units, whitening
 from wsl_models.training.batches import Batch, Batches
 
 MIN_IMAGES, IMAGES_A_CLASS = 2048, 32
@@ -67,9 +67,7 @@ class Guide(nn.Module):
         return peak_to_one(spread_B2N[:, 0] * spread_B2N[:, 1] ** power)
 
     def _moments(self, batch: Batch) -> Tensor:
-        units_BND = self.centred(batch.inputs[:, ::3])
-        flat = units_BND.flatten(0, 1)
-        return torch.vstack([flat.sum(dim=0), flat.T @ flat]).double() / units_BND.shape[1]
+        return moment_sums(self.centred(batch.inputs[:, ::3]))
 
     def _class_sums(self, first: bool, batch: Batch) -> Tensor:
         """For each class, the sums of its images' objects, backgrounds and class tokens, and of ones."""
