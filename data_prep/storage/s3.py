@@ -1,7 +1,9 @@
 """Locations on S3. Credentials, region and endpoint come from the usual AWS settings."""
 
+import base64
 import contextlib
 import functools
+import hashlib
 import io
 import math
 import os
@@ -58,6 +60,16 @@ class _OutageRetry:
         return 1 if self.answered and time.monotonic() - first_failure < OUTAGE_SECONDS else None
 
 
+def _add_md5(params: dict[str, Any], **_: Any) -> None:
+    """With no checksum, SeaweedFS empties an object whose writer dies between a request's headers and its body."""
+    body, digest = params["body"], hashlib.md5(usedforsecurity=False)
+    start = body.tell()
+    while block := body.read(1 << 20):
+        digest.update(block)
+    body.seek(start)
+    params["headers"]["Content-MD5"] = base64.b64encode(digest.digest()).decode()
+
+
 @functools.cache
 def _making_a_client(pid: int) -> threading.Lock:
     return threading.Lock()
@@ -72,6 +84,8 @@ def _client(pid: int, settings: tuple[tuple[str, str], ...]) -> Any:
     if ".amazonaws.com" not in client.meta.endpoint_url:  # Others, such as GCS, reject AWS's newer checksums.
         plain = Config(request_checksum_calculation="when_required", response_checksum_validation="when_required")
         client = session.client("s3", config=config.merge(plain))
+        for upload in ("PutObject", "UploadPart"):
+            client.meta.events.register(f"before-call.s3.{upload}", _add_md5)
     client.patience, client.checked_buckets = _OutageRetry(), set()
     client.meta.events.register_last("needs-retry.s3", client.patience)
     return client

@@ -4,7 +4,9 @@ import contextlib
 import http.client
 import http.server
 import os
+import socket
 import threading
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -92,6 +94,31 @@ def test_a_store_that_rejects_awss_checksums_works(behind, s3, tiny_source, tiny
     behind(lambda method, path, headers: any("checksum" in name for name in headers) and (403, "SignatureDoesNotMatch"))
 
     assert packed(tiny_source, s3).manifest.digest == tiny_dataset.manifest.digest
+
+
+@pytest.mark.parametrize("way", ["write", "swap"])
+def test_a_writer_that_dies_before_it_sends_the_body_leaves_the_old_object(way, s3):
+    class Killed(BaseException):
+        """botocore would try again after an Exception."""
+
+    def send_headers_only(request, **_):
+        address = urlsplit(request.url)
+        with contextlib.closing(http.client.HTTPConnection(address.netloc)) as connection:
+            connection.request("PUT", address.path, None, dict(request.headers))
+            assert b"100 Continue" in connection.sock.recv(100)
+            connection.sock.shutdown(socket.SHUT_WR)
+            assert connection.sock.recv(100)
+        raise Killed
+
+    (file := s3 / "file").write(b"old")
+    version = [file.read_version()[1]] if way == "swap" else []
+    with s3.client() as client, contextlib.ExitStack() as stack:
+        client.meta.events.register("before-send.s3.PutObject", send_headers_only)
+        stack.callback(client.meta.events.unregister, "before-send.s3.PutObject", send_headers_only)
+        with pytest.raises(Killed):
+            getattr(file, way)(*version, b"new")
+
+    assert file.read() == b"old"
 
 
 def test_a_bad_request_is_not_blamed_on_the_credentials(behind, s3, tmp_path):
