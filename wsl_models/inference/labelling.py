@@ -28,7 +28,7 @@ class StoredLabels:
     def __init__(self, files: run.RunFiles) -> None:
         self.folder = files.folder / f"labels-{VERSION}"
         self.photos, self.last_file = LabelStore(self.folder), self.folder / "tag-issues.json"
-        self.evidence_file = self.folder / "evidence.json"
+        self.evidence_file, self.scratch = self.folder / "evidence.json", self.folder / "scratch"
 
     def evidence(self) -> list[str]:
         """For each class, what the model goes by, if it chose."""
@@ -42,30 +42,34 @@ def train_and_label(spec: ModelSpec, files: run.RunFiles, context: RunContext) -
     run.train(spec, files, context)
     group, split, stored = context.group, context.split("train"), StoredLabels(files)
     pipeline, rows = run.load_pipeline(files.model, group), np.arange(len(split))[group.share(len(split))]
-    batches = pipeline.split_views(context, split, rows, store=True)
-    done = group.from_first(lambda: {photo.row for photo in stored.photos})
-    embeddings = torch.empty(len(rows), spec.backbone.width, dtype=torch.float16, device=group.device)
 
-    def predictions() -> Iterator[Prediction]:
-        at = 0
-        for views, tags_BC in pipeline.with_tags(batches, split, rows):
-            prediction = pipeline.predict(views, tags_BC)
-            embeddings[at : (at := at + len(tags_BC))] = prediction.embedding_BD
-            yield from prediction.cpu().each()
+    def save() -> None:
+        if group.rank == 0:
+            files.model.save(pipeline.model.state_dict(), files.model.metadata())
+
+    objects = pipeline.labeller(context, split, stored.scratch, save)
+    done = group.from_first(lambda: {photo.row for photo in stored.photos})
+    embeddings = torch.empty(len(rows), spec.backbone.width, dtype=torch.float16)
+
+    def predictions(each: Iterator[Prediction]) -> Iterator[Prediction]:
+        for at, one in enumerate(each):
+            embeddings[at] = one.embedding_BD
+            yield one
 
     def label(item: tuple[int, Prediction]) -> LabelledPhoto:
-        row, one = item
-        (size, tags, *_), photo = split.truth(row), pipeline.photo_for_objects(split, row)
-        return LabelledPhoto(row, split.name_at(row), size, pipeline.objects(photo, size, one, tags), tags)
+        size, tags, *_ = split.truth(row := item[0])
+        return LabelledPhoto(row, split.name_at(row), size, objects(*item), tags)
 
-    todo = (item for item in zip(rows.tolist(), predictions(), strict=True) if item[0] not in done)
+    each = predictions(pipeline.split_predictions(context, split, rows))
+    todo = (item for item in zip(rows.tolist(), each, strict=True) if item[0] not in done)
     counts = len(split) - len(done), len(set(rows.tolist()) - done)
     labelled = enumerate(with_progress(core_map(label, todo), context.report, "Labelling", *counts))
     for _, unbroken in groupby(labelled, lambda item: item[1].row - item[0]):  # So that parts keep the rows' order.
         for part in batched((photo for _, photo in unbroken), PHOTOS_A_PART):
             stored.photos.add(part)
-    found = group.gather(audit_tags(embeddings, split, rows, len(spec.classes)))
+    found = group.gather(audit_tags(embeddings.to(group.device), split, rows, len(spec.classes)))
     if group.rank == 0:
+        stored.scratch.delete()
         if evidence := pipeline.evidence():
             stored.evidence_file.write(json.dumps(evidence).encode())
         stored.last_file.write(json.dumps({row: issue for some in found for row, issue in some.items()}).encode())

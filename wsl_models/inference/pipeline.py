@@ -1,7 +1,7 @@
 """A trained model with its preprocessing: the one way from images to maps. B batch, H and W pixels, C classes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -15,6 +15,7 @@ from data_prep.exports.instances import Instance, outline
 from data_prep.geometry import Size, fit
 from data_prep.images import checked_pixels
 from data_prep.parallel import thread_map
+from data_prep.storage import Location
 from data_prep.storage.row_files import Rows
 from wsl_models.config import RunConfig
 from wsl_models.context import RunContext
@@ -33,6 +34,8 @@ from wsl_models.training.model import TrainableModel
 Photo = NDArray[np.uint8]
 Views = list[Tensor]
 """A batch's inputs to the model, at each of the pipeline's sizes."""
+Labeller = Callable[[int, Prediction], list[Instance]]
+"""Finds the objects in a row of a split, with its tags known."""
 WORKING_SIDE = 640
 """Masks and objects of larger photos are worked out at this size, and then enlarged."""
 
@@ -129,8 +132,19 @@ class Pipeline[Config: RunConfig, Model: TrainableModel](ABC):
     def photo_to_refine_with(self, split: Split, row: int) -> Photo | None:
         return checked_pixels(split.image(row), self.refining_side) if self.spec.config.refines else None
 
-    def photo_for_objects(self, split: Split, row: int) -> Photo | None:
-        return self.photo_to_refine_with(split, row)
+    def split_predictions(self, context: RunContext, split: Split, rows: Rows) -> Iterator[Prediction]:
+        """One for each row, on the host, with its tags known. Every worker must call it."""
+        batches = self.with_tags(self.split_views(context, split, rows, store=True), split, rows)
+        return (one for views, tags_BC in batches for one in self.predict(views, tags_BC).cpu().each())
+
+    def labeller(self, context: RunContext, split: Split, scratch: Location, save: Callable[[], None]) -> Labeller:
+        """Every worker must call it. It may first learn from the split, with files in `scratch`, and `save` that."""
+
+        def objects(row: int, one: Prediction) -> list[Instance]:
+            size, tags, *_ = split.truth(row)
+            return self.objects(self.photo_to_refine_with(split, row), size, one, tags)
+
+        return objects
 
     @abstractmethod
     def class_maps(

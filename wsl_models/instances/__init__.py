@@ -1,26 +1,48 @@
 """From class maps to separate objects with true edges: SAM 2 proposes masks, and the maps choose among them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
 from data_prep.exports.instances import Instance, outline
 from data_prep.geometry import Size, fit
-from wsl_models.inference.pipeline import Photo
-from wsl_models.instances.evidence import Evidence
-from wsl_models.instances.proposals import propose
-from wsl_models.instances.ranking import choose
-from wsl_models.instances.sam import Sam
+from wsl_models.instances.cues import weigh
+from wsl_models.instances.evidence import Evidence, over_a_half, resampled
+from wsl_models.instances.pixels import share_out, sharpened
+from wsl_models.instances.proposals import Mask, Proposal
+from wsl_models.instances.ranking import MIN_SCORE, choose
+from wsl_models.instances.usual import Example, Usual
 
 MASK_SIDE = 2048
 """Masks of larger photos are drawn at this size, and then enlarged."""
 
 
-def find_instances(sam: Sam, photo: Photo, size: Size, each: Sequence[Evidence], units_HWD: Tensor) -> list[Instance]:
-    """The most certain first, in the pixels of the upright original, whose size is given."""
-    proposals, found = propose(sam, photo, each), []
-    for evidence in each:
-        for proposal, score in choose(evidence, proposals, units_HWD):
-            inside = proposal.mask(fit(size, MASK_SIDE))
-            found.append(outline(inside, size, evidence.label, round(score * evidence.certainty, 4)))
-    return sorted(found, key=lambda item: -item.score)
+class Choice(NamedTuple):
+    """A class's objects in one photo, the best first. There is at least one."""
+
+    evidence: Evidence
+    proposals: list[Proposal]
+    examples: list[Example]
+
+    @classmethod
+    def of(cls, evidence: Evidence, proposals: Sequence[Proposal], units_HWD: Tensor, usual: Usual | None) -> Choice:
+        if evidence.fine is not None:
+            evidence = Evidence.of_subject(
+                evidence.label, sharpened(evidence.fine, proposals), units_HWD, evidence.certainty
+            )
+        found = weigh(evidence, proposals, units_HWD, usual)
+        chosen = choose(found, is_detail=evidence.extent is not None)
+        examples = [Example(score, found.forms_M4[at], found.looks_MD[at]) for at, score in chosen]
+        return cls(evidence, [found.proposals[at] for at, _ in chosen], examples)
+
+    def instances(self, size: Size) -> list[Instance]:
+        """In the pixels of the upright original, whose size is given."""
+        drawn, (label, *_, certainty, fine) = fit(size, MASK_SIDE), self.evidence
+        chosen = [(proposal, example.score) for proposal, example in zip(self.proposals, self.examples, strict=True)]
+        objects: Iterable[tuple[Mask, float]]
+        if fine is None:
+            objects = ((proposal.mask(drawn), score) for proposal, score in chosen)
+        else:
+            objects = share_out(over_a_half(resampled(fine, drawn)), chosen, min(MIN_SCORE, chosen[-1][1]))
+        return [outline(mask, size, label, round(score * certainty, 4)) for mask, score in objects]

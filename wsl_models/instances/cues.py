@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from wsl_models.instances.evidence import PIXELS_A_PATCH, Evidence, Map, Piece, pieces
 from wsl_models.instances.proposals import Proposal
+from wsl_models.instances.usual import Usual, Values
 
 LEVELS = (0.35, 0.5, 0.65, 0.8)
 """At which a map's pieces are compared with a proposal."""
@@ -22,31 +23,40 @@ INSIDE = 0.75
 """A member has this share of itself in its group, and is at most this share of the group."""
 HALO = 3
 """Map pixels by which a map spills over its object."""
-Values = NDArray[np.float32]
 
 
 class Cues[Value](NamedTuple):
     fit: Value
     """The log of its box's best IoU with a piece of the map, at any level. A group's members have the group's."""
-    own_fit: Value
-    """The same at a half, and for itself alone."""
     purity: Value
     """The map's mean inside it. Of a detail, that is the extent's, and the next two are the core's."""
     strength: Value
     peak: Value
     wholeness: Value
     """The share of its region's evidence that its box holds, give or take a patch."""
-    likeness: Value
-    """Of its patches to all of the class's in this photo. A part is less alike than a whole."""
     support: Value
     """The best of SAM's qualities for masks like it."""
     votes: Value
     contrast: Value
     group: Value
     """How well it divides into like objects."""
-    piece: Value
-    """1 if it is from the map, and not from SAM."""
+    size: Value
+    """How usual that is for the class. This and the next are 0 until the usual is known."""
+    shape: Value
+    look: Value
+    """Its patches' likeness to the usual object's or else to the map's, less the best one's. A part is less alike."""
     bias: Value
+
+
+class Candidates(NamedTuple):
+    """The proposals that could be of a class."""
+
+    proposals: list[Proposal]
+    cues: Cues[Values]
+    within_MM: Values
+    """The share of each that lies in each other."""
+    forms_M4: Values
+    looks_MD: Values
 
 
 def without_overlap(order: Iterable[int], within_MM: Values, overlap: float) -> list[int]:
@@ -99,14 +109,11 @@ def _groups(members_MM: NDArray[np.bool_], within_MM: Values, areas_M: Values, w
     return group_M
 
 
-def weigh(
-    evidence: Evidence, proposals: Sequence[Proposal], units_HWD: Tensor
-) -> tuple[list[Proposal], Cues[Values], Values]:
-    """The proposals that could be of this class, their cues, and the share of each that lies in each other."""
+def weigh(evidence: Evidence, proposals: Sequence[Proposal], units_HWD: Tensor, usual: Usual | None) -> Candidates:
     maps = [evidence.scores] if evidence.extent is None else [evidence.scores, evidence.extent]
     own, either = pieces(evidence.scores), np.max(maps, axis=0)
     kept = [one for one in proposals if (one.cover * either).sum() > MIN_PURITY * one.cover.sum()]
-    kept += map(Proposal.of, own)
+    kept += map(Proposal.of, [piece for each in maps[::-1] for piece in pieces(each)])
     cover_MHW = torch.from_numpy(np.stack([one.cover for one in kept]))
     cover_MX = cover_MHW.flatten(1)
     areas_M, shared_MM = cover_MX.sum(dim=1).numpy(), (cover_MX @ cover_MX.T).numpy()
@@ -125,19 +132,24 @@ def weigh(
     repeats_MM = (members_MM & (share_MM > 0.12)) * quality_M[:, None] ** 4 * _repeats(pooled_MD)
     alike_MM = members_MM & (share_MM > 0.05) & (kinship_M[:, None] > SURE)
 
+    forms_M4, looks_MD = np.array([one.form() for one in kept], np.float32), functional.normalize(pooled_MD).numpy()
+    size_M, shape_M = usual.commonness(forms_M4) if usual else np.zeros((2, len(kept)), np.float32)
+    look_D = usual.look_D if usual else pieces_PD.sum(dim=0).numpy()
+    look_M = looks_MD @ look_D / (np.linalg.norm(look_D) + 1e-9)
+
     cues = Cues(
         fit=np.log(np.maximum(fit_M, (1.4 * repeats_MM * fit_M).max(axis=1).clip(max=1)) + 0.05),
-        own_fit=np.log(_fit(kept, own) + 0.05),
         purity=purity_M,
         strength=(cover_MX @ torch.from_numpy(maps[0]).flatten()).numpy() / areas_M,
-        wholeness=_wholeness(kept, evidence.scores, either > 0.5),
         peak=((cover_MX >= cover_MX.amax(dim=1, keepdim=True) / 2).numpy() * maps[0].ravel()).max(axis=1),
-        likeness=functional.cosine_similarity(pooled_MD, pieces_PD.sum(dim=0, keepdim=True)).numpy(),
+        wholeness=_wholeness(kept, evidence.scores, either > 0.5),
         support=(iou_MM * quality_M).max(axis=1),
         votes=np.log1p(votes_M),
         contrast=contrast_M,
         group=_groups(alike_MM, within_MM, areas_M, quality_M * kinship_M),
-        piece=(np.arange(len(kept)) >= len(kept) - len(own)).astype(np.float32),
+        size=size_M,
+        shape=shape_M,
+        look=look_M - look_M.max(),
         bias=np.ones_like(fit_M),
     )
-    return kept, cues, within_MM
+    return Candidates(kept, cues, within_MM, forms_M4, looks_MD)

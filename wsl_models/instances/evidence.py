@@ -5,6 +5,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
+
+from data_prep.geometry import Size
+from wsl_models.inference.regions import bridged
 
 PIXELS_A_PATCH = 4
 """Along each side, in the maps that masks are compared with."""
@@ -15,6 +19,16 @@ Map = NDArray[np.float32]
 Box = NDArray[np.float64]
 
 
+def resampled(values: Map, size: Size) -> Map:
+    how = cv2.INTER_AREA if size[0] < values.shape[1] else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(values, size, interpolation=how), np.float32)
+
+
+def over_a_half(scores: Map) -> Map:
+    """A faint map, raised until its peak is well inside its class."""
+    return np.asarray((scores + 1e-20) / min(1, 1.5 * (float(scores.max()) + 1e-20)), np.float32)
+
+
 class Evidence(NamedTuple):
     label: int
     scores: Map
@@ -23,6 +37,14 @@ class Evidence(NamedTuple):
     """Of a detail, whose `scores` may show only its core: the same for how far it reaches."""
     certainty: float
     """That the photo has the class at all."""
+    fine: Map | None = None
+    """Of a subject: its map at more pixels, fitted to the photo's edges, with no gap bridged."""
+
+    @classmethod
+    def of_subject(cls, label: int, fine: Map, units_HWD: Tensor, certainty: float) -> Evidence:
+        fine, (rows, columns, _) = over_a_half(fine), units_HWD.shape
+        scores = over_a_half(resampled(fine, (PIXELS_A_PATCH * columns, PIXELS_A_PATCH * rows)))
+        return cls(label, bridged(scores, 0.5, units_HWD.numpy()), None, certainty, fine)
 
 
 class Piece(NamedTuple):

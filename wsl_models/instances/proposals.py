@@ -13,8 +13,9 @@ from PIL import Image
 from data_prep.geometry import Size
 from wsl_models.inference.pipeline import Photo
 from wsl_models.instances.close_ups import WHOLE, CloseUp, plan_close_ups
-from wsl_models.instances.evidence import Box, Evidence, Map, Piece, pieces
+from wsl_models.instances.evidence import Box, Evidence, Map, Piece, pieces, resampled
 from wsl_models.instances.sam import Sam
+from wsl_models.instances.usual import Form
 
 MAX_BOXES, MAX_POINTS, POINTS_A_ROUND = 6, 16, 4
 """Prompts in one close-up."""
@@ -33,6 +34,10 @@ def _without_crumbs(inside: Mask) -> Mask:
     count, numbers, stats, _ = cv2.connectedComponentsWithStats(inside.view(np.uint8))
     areas = np.r_[0, stats[1:, 4]]
     return inside if count <= 2 else (areas >= CRUMB * areas.max())[numbers]
+
+
+def _inside(logits: Map) -> Mask:
+    return _without_crumbs(logits > 0) if logits.max() > 0 else np.asarray(logits == logits.max())
 
 
 def _place(box: Box, size: Size) -> tuple[slice, slice, Size]:
@@ -65,11 +70,22 @@ class Proposal(NamedTuple):
             np.where(near, piece.scores - 0.5, np.float32(-0.5)), WHOLE, piece.box, piece.inside.astype(np.float32)
         )
 
+    def form(self) -> Form:
+        inside = _inside(self.logits)
+        sides = np.array(self.cover.shape[::-1]) / np.sqrt(self.cover.size)
+        return Form.of(inside, (self.window[2:] - self.window[:2]) * sides / inside.shape[::-1])
+
+    def soft_mask(self, size: Size) -> Map:
+        rows, columns, own = _place(self.window, size)
+        inside = np.zeros(size[::-1], np.float32)
+        inside[rows, columns] = (0.5 + resampled(self.logits, own) / 4).clip(0, 1)
+        return inside
+
     def mask(self, size: Size) -> Mask:
         """Over the whole photo. It is never empty."""
         rows, columns, own = _place(self.window, size)
-        logits, inside = cv2.resize(self.logits, own), np.zeros(size[::-1], bool)
-        inside[rows, columns] = _without_crumbs(logits > 0) if logits.max() > 0 else logits == logits.max()
+        inside = np.zeros(size[::-1], bool)
+        inside[rows, columns] = _inside(resampled(self.logits, own))
         return inside
 
 

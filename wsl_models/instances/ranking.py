@@ -1,33 +1,56 @@
 """Which proposals are a class's objects, and how likely each is to be right. M proposals."""
 
-from collections.abc import Sequence
-
 import numpy as np
-from torch import Tensor
+from numpy.typing import NDArray
 
-from wsl_models.instances.cues import Cues, box_overlaps, weigh, without_overlap
-from wsl_models.instances.evidence import Evidence
-from wsl_models.instances.proposals import Proposal
+from wsl_models.instances.cues import Candidates, Cues, box_overlaps, without_overlap
+from wsl_models.instances.usual import Values
 
 _NONE = Cues(*[0.0] * len(Cues._fields))
-SUBJECT = _NONE._replace(fit=1, own_fit=0.7, likeness=6.4, support=3.2, votes=0.8, group=-2.7, bias=-7.4)
+SUBJECT = _NONE._replace(fit=1, peak=4, support=2.1, votes=0.4, group=-2, size=0.45, shape=0.7, look=10, bias=-3.8)
 DETAIL = _NONE._replace(
-    fit=1.6, purity=2.6, strength=2.1, peak=5.4, wholeness=2.1, votes=0.7, contrast=4.7, piece=-0.7, bias=-11
+    fit=0.5,
+    purity=9.5,
+    strength=-4.5,
+    peak=7.6,
+    wholeness=1.9,
+    votes=0.4,
+    contrast=4.6,
+    size=0.9,
+    shape=0.4,
+    bias=-13.6,
 )
-"""Weights of the cues in the log-odds that a box is right. docs/results.md says how they were fitted."""
+"""Weights of the cues in a proposal's log-odds. docs/results.md says how they were fitted."""
 OVERLAP, BOX_OVERLAP = 0.6, 0.8
+AGREEING = 0.4, 0.8
+"""IoUs of two boxes, from that at which one begins to count for the other, to that at which it counts in full."""
+SAME_BOX = 0.75
+"""Proposals with this IoU score much alike, whatever their masks. The one with the best odds stands for them."""
+OWN_SHARE = 0.4
+"""Of that mask's own log-odds in the score. The rest is its box's."""
 MIN_SCORE = 0.1
 """Of any object but a class's first. Formats with no score would pass fainter ones on as labels."""
 MAX_OBJECTS = 100
 
 
-def choose(evidence: Evidence, proposals: Sequence[Proposal], units_HWD: Tensor) -> list[tuple[Proposal, float]]:
-    """The best first. There is one wherever the map is over a half."""
-    if evidence.scores.max() <= 0.5:
-        return []
-    kept, cues, within_MM = weigh(evidence, proposals, units_HWD)
-    scores_M = 1 / (1 + np.exp(-np.dot(SUBJECT if evidence.extent is None else DETAIL, cues)))
-    if evidence.extent is not None:  # A detail's map spills over it, and what lies round it is no second object.
-        within_MM = np.maximum(within_MM, box_overlaps(kept, kept)[1] > BOX_OVERLAP)
-    first, *rest = without_overlap(np.argsort(-scores_M).tolist(), within_MM, OVERLAP)[:MAX_OBJECTS]
-    return [(kept[at], float(scores_M[at])) for at in [first, *(at for at in rest if scores_M[at] >= MIN_SCORE)]]
+def _box_odds(odds_M: Values, iou_MM: Values, clash_MM: NDArray[np.bool_]) -> Values:
+    """At most one of those that clash is an object. A box is right if that one agrees with it."""
+    agreeing_MM = np.interp(iou_MM, AGREEING, (0, 1))
+    return np.asarray(agreeing_MM @ odds_M / (1 + (np.maximum(clash_MM, agreeing_MM > 0) - agreeing_MM) @ odds_M))
+
+
+def choose(candidates: Candidates, is_detail: bool) -> list[tuple[int, float]]:
+    """The places of the objects among the candidates, and their scores. The best is first, and there is always one."""
+    iou_MM, box_within_MM = box_overlaps(candidates.proposals, candidates.proposals)
+    within_MM = candidates.within_MM
+    if is_detail:  # Its map spills over it, and what lies round it is no second object.
+        within_MM = np.maximum(within_MM, box_within_MM > BOX_OVERLAP)
+    odds_M = np.exp(np.dot(DETAIL if is_detail else SUBJECT, candidates.cues))
+    best_masks_M = (odds_M * (iou_MM > SAME_BOX)).argmax(axis=1)
+    box_odds_M = _box_odds(odds_M, iou_MM, np.maximum(within_MM, within_MM.T) >= OVERLAP)
+    scores_M = 1 - 1 / (1 + box_odds_M ** (1 - OWN_SHARE) * odds_M[best_masks_M] ** OWN_SHARE)
+    order = np.argsort(-scores_M, kind="stable")
+    best_masks = best_masks_M[order].tolist()
+    scores = dict(zip(best_masks[::-1], scores_M[order[::-1]].tolist(), strict=True))
+    first, *rest = without_overlap(best_masks, within_MM, OVERLAP)[:MAX_OBJECTS]
+    return [(at, scores[at]) for at in [first, *(at for at in rest if scores[at] >= MIN_SCORE)]]

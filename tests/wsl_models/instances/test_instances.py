@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_prep.errors import UserError
-from wsl_models.instances import find_instances
+from wsl_models.instances import Choice, stored
 from wsl_models.instances.close_ups import COARSE, FINE, MAX_COARSE, plan_close_ups
 from wsl_models.instances.evidence import Evidence, pieces
-from wsl_models.instances.proposals import Proposal
+from wsl_models.instances.proposals import Proposal, propose
 from wsl_models.instances.sam import Sam, fetch_folder
 from wsl_models.methods.detect.config import DetectConfig
 
@@ -23,6 +23,10 @@ def drawn(each, shape=(92, 176)):
     for x, y, radius in each:
         cv2.circle(scores, (x, y), radius, 1, -1)
     return scores
+
+
+def find_instances(sam, photo, size, evidence, units):
+    return Choice.of(evidence, propose(sam, photo, [evidence]), units, None).instances(size)
 
 
 @given(spots)
@@ -46,6 +50,26 @@ def test_a_mask_is_never_empty(corner, side, width, height):
     assert Proposal(logits, window, window, logits).mask((width, height)).any()
 
 
+def test_stored_proposals_keep_their_masks_and_numbers():
+    random = np.random.default_rng(0)
+    proposals = [
+        Proposal(
+            60 * drawn([(20, 30, side // 5)], (side, side)) - 30,
+            *random.random((2, 4)),
+            drawn([(9, 9, 5)]),
+            0.9,
+            0.8,
+            3,
+            0.5,
+        )
+        for side in (56, 112, 56)
+    ]
+
+    assert stored.loads(stored.dumps([])) == []
+    for before, after in zip(proposals, stored.loads(stored.dumps(proposals)), strict=True):
+        np.testing.assert_equal((after.logits > 0, *after[1:]), (before.logits > 0, *before[1:]))
+
+
 @pytest.mark.slow
 def test_touching_objects_come_apart_with_their_own_edges():
     sam = Sam(DetectConfig().sam, torch.device("cpu"), "fp32")
@@ -55,9 +79,9 @@ def test_touching_objects_come_apart_with_their_own_edges():
         light = 1 - 0.35 * np.hypot(across - x + 20, down - y + 20) / radius
         inside = np.hypot(across - x, down - y) < radius
         photo[inside] = light[inside, None] * [255, 140, 20]
-    scores = cv2.GaussianBlur(cv2.resize(drawn(balls, (448, 448)), (128, 128)), (0, 0), 2)
+    scores = cv2.GaussianBlur(cv2.resize(drawn(balls, (448, 448)), (320, 320)), (0, 0), 5)
     units = torch.from_numpy(np.stack([small := cv2.resize(scores, (32, 32)), 1 - small], axis=2))
-    found = find_instances(sam, photo, (896, 896), [Evidence(0, scores, None, 1)], units)
+    found = find_instances(sam, photo, (896, 896), Evidence.of_subject(0, scores, units, 1), units)
 
     assert len(pieces(scores)) == 1
     true = sorted([2 * (x - r), 2 * (y - r), 2 * (x + r), 2 * (y + r)] for x, y, r in balls)
@@ -72,7 +96,7 @@ def test_a_speck_in_a_large_photo_gets_its_own_box_and_not_the_maps(precision):
     cv2.ellipse(photo, (1500, 400), (22, 14), 0, 0, 360, (70, 40, 20), -1)
     down, across = np.indices((112, 144))
     scores = np.exp(-(np.hypot(across - 107.5, down - 29.4) ** 2) / 40).astype(np.float32)
-    found = find_instances(sam, photo, (2000, 1500), [Evidence(0, scores, scores, 1)], torch.ones(28, 36, 2))
+    found = find_instances(sam, photo, (2000, 1500), Evidence(0, scores, scores, 1), torch.ones(28, 36, 2))
 
     np.testing.assert_allclose(found[0].box, [1478, 386, 1523, 415], atol=3)
 

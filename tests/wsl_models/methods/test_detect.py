@@ -10,13 +10,18 @@ from PIL import Image
 
 import wslab
 from data_prep.errors import UserError
-from tests.helpers import small_run, write
+from data_prep.storage import locate
+from tests.helpers import context_for, on_ranks, small_run, small_spec, write
+from wsl_models import run
 from wsl_models.inference import labelling
+from wsl_models.methods.detect import pipeline
 from wsl_models.methods.detect.choice import choose_details
-from wsl_models.methods.detect.detail import EDGE, as_probability
-from wsl_models.methods.detect.method import DetectPipeline
+from wsl_models.methods.detect.config import DetectConfig
+from wsl_models.methods.detect.detail import EDGE, _region, as_probability
 from wsl_models.methods.registry import find_recipe
 from wsl_models.metrics.boxes import overlaps
+
+SAM = DetectConfig().sam
 
 
 def chosen(*classes, untagged=True, answer=0):
@@ -47,6 +52,18 @@ def test_a_few_photos_turn_no_class_and_many_turn_their_own():
 
 def test_a_details_edge_is_at_a_half():
     assert as_probability(torch.tensor([[4, 4 * EDGE, -1]]))[0].tolist() == pytest.approx([1, 0.5, 0])
+
+
+@pytest.mark.parametrize("beside", [True, False])
+def test_a_region_is_taken_in_only_where_the_core_is_its_border(beside):
+    units = 0.1 * torch.randn(12, 16, 20, 8, generator=torch.Generator().manual_seed(0))
+    core = torch.zeros(12, 16, 20)
+    units[:, 10:, :, 0] += 0.5
+    units[:, 9 if beside else 2, :, :2] += 3
+    core[:, 9 if beside else 2] = 1
+    direction = _region(core.flatten(1), units.flatten(1, 2), [(16, 20)] * 12, torch.zeros(8), torch.eye(8))
+
+    assert (direction[0] > 0.5, direction.any()) == (beside, beside)
 
 
 def test_one_size_serves_training_and_labelling():
@@ -115,25 +132,49 @@ def test_either_evidence_can_be_forced_and_runs_in_bf16(evidence, version_1):
     assert (set(result.evidence.values()), result.empty) == ({evidence}, 0)
 
 
+@pytest.mark.parametrize("step", ["propose", "_instances"])
 @pytest.mark.slow
-def test_labelling_goes_on_where_it_stopped(version_1, tmp_path, monkeypatch):
-    settings, real, calls = small_run("detect", "backbone")[1], DetectPipeline.objects, []
+def test_labelling_goes_on_where_it_stopped_in_either_round(step, version_1, tmp_path, monkeypatch):
+    settings, real, calls = small_run("detect", "backbone", sam=SAM)[1], getattr(pipeline, step), []
 
-    def objects(*arguments):
+    def counted(*arguments):
         calls.append(1)
-        if len(calls) == 6:
+        if len(calls) == 5:
             raise KeyboardInterrupt
         return real(*arguments)
 
     wslab.label("photos", "straight", settings, name="a")
     monkeypatch.setattr(labelling, "PHOTOS_A_PART", 2)
-    monkeypatch.setattr(labelling, "core_map", map)
-    monkeypatch.setattr(DetectPipeline, "objects", objects)
+    for module in (labelling, pipeline):
+        monkeypatch.setattr(module, "core_map", map)
+    monkeypatch.setattr(pipeline, step, counted)
     with pytest.raises(KeyboardInterrupt):
         wslab.label("photos", "resumed", settings, name="b")
     result = wslab.label("photos", "resumed", settings, name="b")
 
-    assert len(calls) == 6 + 4
+    assert len(calls) == 8 + 1
     assert (tmp_path / "resumed/coco.json").read_text() == (tmp_path / "straight/coco.json").read_text()
+    assert not list(tmp_path.rglob("*.npz"))
+    assert wslab.Predictor.of("b").pipeline.model.usual.of(0)
     assert [doubt["cause"] for doubt in result.doubtful_classes] == ["it is on only 4 photos"] * 2
     assert "should not be trusted (2)" in (tmp_path / "resumed/report.html").read_text()
+
+
+def labelled(spec, dataset, folder):
+    files = run.RunFiles(locate(folder / "run"))
+    labelling.train_and_label(spec, files, context_for(dataset, folder))
+    return [[(found.label, found.box) for found in photo.objects] for photo in labelling.StoredLabels(files).photos]
+
+
+@pytest.mark.slow
+def test_two_workers_find_the_objects_that_one_does(tiny_voc, tiny_backbone, tmp_path):
+    spec = small_spec("detect", tiny_voc, tiny_backbone, sam=SAM)
+    alone = labelled(spec, tiny_voc, tmp_path / "alone")
+    both = on_ranks(2, tmp_path, labelled, spec, tiny_voc, tmp_path / "both")[0]
+    usual = [
+        run.RunFiles(locate(tmp_path / name / "run")).model.load()[0]["usual.weights_CK"] for name in ("alone", "both")
+    ]
+
+    assert both == alone
+    assert usual[0].any()
+    torch.testing.assert_close(*usual, atol=0.01, rtol=0)

@@ -52,7 +52,7 @@ def measure(label: int, sample: Sample, pool: Photos, subjects: Subjects, detail
     results_22 = pool.tags_BC.new_zeros(2, 2)
     if not len(rows := sample.with_tag(label, PHOTOS)):
         return results_22
-    tokens_BND, tags_BC = sample.read(rows, lambda tokens: some_patches(tokens, POOL_PATCHES))
+    tokens_BND, tags_BC, _ = sample.read(rows, lambda tokens: some_patches(tokens, POOL_PATCHES))
     last_BND = last_layer(tokens_BND)
     inside_BNC = (subjects.seeds(units(last_BND, subjects.centre_D), last_BND[..., -1], tags_BC) > 0.5).float()
     inside_BN = inside_BNC[..., label]

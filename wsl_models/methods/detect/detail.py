@@ -4,22 +4,26 @@ B batch, N patches, D width, C classes, T top patches, X is T times C.
 
 A class's core is a direction in the middle layer, towards what its photos'
 most unusual patches share. That may be only a rim or a corner, so its extent grows from there, in the last layer.
+A stain or a change of texture is most unusual along its border. Its extent also takes in the region beside the core.
 """
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from wsl_models.features.patches import moment_sums, peak_to_one, whitening
+from wsl_models.features.shaped import Grid
 from wsl_models.methods.detect.sample import Photos, Sample
 
 PHOTOS_A_CLASS = 128
 MIN_WITHOUT = 3
 """With fewer photos that lack the tag, a class is set against all photos."""
 SHRINKAGE = 0.1
-CORE_ROUNDS, EXTENT_ROUNDS = 5, 3
+CORE_ROUNDS, EXTENT_ROUNDS, REGION_ROUNDS = 5, 3, 2
 SHARPNESS = 3
 """The power by which a photo's strongest patches speak for it."""
 ATTENTION_POWER = 0.25
@@ -27,8 +31,11 @@ EDGE = 0.35
 """The share of a map's peak at which an object ends."""
 ANCHORED = 0.7
 """The share of photos in which an extent must peak inside the core."""
+ADJOINING = 0.85
+"""The share of photos in which a region must be strongest at the core, and must touch it."""
 PEAK_PATCHES = 8
 PRESENCE_GAIN, PRESENCE_BIAS = 4, -1
+smoothed = functools.partial(functional.avg_pool2d, count_include_pad=False)
 
 
 def above_median(scores_BN: Tensor) -> Tensor:
@@ -62,11 +69,40 @@ def _grow(core_BN: Tensor, units_BND: Tensor, whitening_DD: Tensor) -> Tensor:
     return grown_D
 
 
+def _spatially(pool: Callable[..., Tensor], reach: int, values_BN: Tensor, grids: Sequence[Grid]) -> Tensor:
+    """Pooled over each patch's neighbours. Places that a grid leaves over are 0."""
+    pooled_BN = torch.zeros_like(values_BN)
+    for at, (rows, columns) in enumerate(grids):
+        map_1HW = values_BN[at, : rows * columns].view(1, rows, columns)
+        pooled_BN[at, : rows * columns] = pool(map_1HW, 2 * reach + 1, 1, reach).flatten()
+    return pooled_BN
+
+
+def _region(
+    core_BN: Tensor, units_BND: Tensor, grids: Sequence[Grid], without_D: Tensor, whitening_DD: Tensor
+) -> Tensor:
+    """The direction of a wide area that sets the photos apart. It is 0 unless the core is that area's border."""
+    core_BN, mean_D = (peak_to_one(core_BN) > EDGE).float(), units_BND.mean(dim=(0, 1))
+    beside_BN, near_BN = (_spatially(functional.max_pool2d, reach, core_BN, grids) for reach in (1, 2))
+
+    def towards(weights_BN: Tensor, from_D: Tensor) -> tuple[Tensor, Tensor]:
+        direction_D, scores_BN = _direction(units_BND, weights_BN, from_D, whitening_DD)
+        return direction_D, peak_to_one(_spatially(smoothed, 1, scores_BN, grids))
+
+    overall_BN = towards(torch.ones_like(core_BN), without_D)[1]
+    direction_D, region_BN = towards(1 - beside_BN, without_D)
+    for _ in range(REGION_ROUNDS):
+        direction_D, region_BN = towards((region_BN > EDGE) * (1 - beside_BN), mean_D)
+    at_core_B = near_BN.gather(1, overall_BN.argmax(dim=1, keepdim=True))[:, 0]
+    return direction_D * ((at_core_B * ((region_BN * near_BN).amax(dim=1) > 0.5)).mean() >= ADJOINING)
+
+
 class Details(nn.Module):
     mean_2D: Tensor
     deviation_2D: Tensor
     cores_CD: Tensor
     extents_CD: Tensor
+    regions_CD: Tensor
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
@@ -74,6 +110,7 @@ class Details(nn.Module):
         self.register_buffer("deviation_2D", torch.ones(2, width))
         self.register_buffer("cores_CD", torch.zeros(classes, width))
         self.register_buffer("extents_CD", torch.zeros(classes, width))
+        self.register_buffer("regions_CD", torch.zeros(classes, width))
         self.looks_CD = nn.Parameter(torch.zeros(classes, 2 * width))
         self.levels_C2 = nn.Parameter(torch.zeros(classes, 2))
 
@@ -103,7 +140,7 @@ class Details(nn.Module):
                 for total, layer in zip(totals, pool_layers, strict=True)
             ]
             middle_DD, last_DD = (whitening(each[0], each[1:], SHRINKAGE).float() for each in without)
-            tokens_BND = sample.read(sample.with_tag(label, PHOTOS_A_CLASS), self.as_units).tokens_BND
+            tokens_BND, _, grids = sample.read(sample.with_tag(label, PHOTOS_A_CLASS), self.as_units)
             (middle_BND, last_BND), attention_BN = tokens_BND[..., :-1].chunk(2, dim=2), tokens_BND[..., -1]
             apart = (photo - without[0][0].float() for photo in middle_BND)
             unusual_BN = torch.stack([(each @ middle_DD * each).sum(dim=1) for each in apart])
@@ -112,6 +149,7 @@ class Details(nn.Module):
                 weights_BN = peak_to_one(scores_BN * attention_BN ** (ATTENTION_POWER if number else 0)) ** SHARPNESS
                 self.cores_CD[label], scores_BN = _direction(middle_BND, weights_BN, mean_D, middle_DD)
             self.extents_CD[label] = _grow(scores_BN, last_BND, last_DD)
+            self.regions_CD[label] = _region(scores_BN, middle_BND, grids, without[0][0].float(), middle_DD)
 
     def _along(self, patches_BND: Tensor, layer: int, directions_CD: Tensor) -> Tensor:
         """`units` times directions, without making the units, which is most of a training step's time."""
@@ -121,10 +159,13 @@ class Details(nn.Module):
         )
         return above_median(shifted_BND @ directions_CD.T / shifted_BND.norm(dim=2, keepdim=True).clamp(min=1e-12))
 
-    def extents(self, patches_BND: Tensor, labels: list[int], cores_BNC: Tensor) -> Tensor:
+    def extents(self, patches_BND: Tensor, grid: Grid, labels: list[int], cores_BNC: Tensor) -> Tensor:
+        """B, C, H, W."""
         directions_CD = self.extents_CD[labels]
         grown_C = directions_CD.abs().amax(dim=1) > 0
-        return torch.where(grown_C, as_probability(self._along(patches_BND, 1, directions_CD)), cores_BNC)
+        extents_BNC = torch.where(grown_C, as_probability(self._along(patches_BND, 1, directions_CD)), cores_BNC)
+        regions_BCHW = smoothed(self._along(patches_BND, 0, self.regions_CD[labels]).mT.unflatten(2, grid), 3, 1, 1)
+        return extents_BNC.maximum(as_probability(regions_BCHW.flatten(2).mT)).mT.unflatten(2, grid)
 
     def forward(self, patches_BND: Tensor, labels: list[int]) -> tuple[Tensor, Tensor]:
         """For these classes: the core's map, and the log-odds that what is at its peak is the class."""

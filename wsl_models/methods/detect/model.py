@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from wsl_models.features.shaped import Grid, grid_of, last_layer
 from wsl_models.inference.prediction import Prediction
+from wsl_models.instances.usual import UsualObjects
 from wsl_models.methods.detect import choice
 from wsl_models.methods.detect.config import DetectConfig
 from wsl_models.methods.detect.detail import Details
@@ -34,6 +35,7 @@ class Detector(TrainableModel):
         self.register_buffer("is_detail_C", torch.zeros(classes))
         self.register_buffer("is_unclear_C", torch.zeros(classes))
         self.subjects, self.details = Subjects(config, width, classes, bf16), Details(width, classes)
+        self.usual = UsualObjects(width, classes)
 
     @functools.cached_property
     def detail_labels(self) -> list[int]:
@@ -56,7 +58,7 @@ class Detector(TrainableModel):
         elif self.config.evidence == "detail":
             self.is_detail_C[:] = measured_C22[:, 0, 1] > 0
         self.details.fit([label for label in self.detail_labels if label in mine], sample, pool)
-        for directions_CD in (self.details.cores_CD, self.details.extents_CD):
+        for directions_CD in (self.details.cores_CD, self.details.extents_CD, self.details.regions_CD):
             directions_CD.copy_(global_sum(directions_CD))
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
@@ -106,7 +108,7 @@ class Detector(TrainableModel):
             maps_BKHW = functional.normalize(maps_BKHW, p=1, dim=1) * (1 - cores_BCHW.amax(dim=1, keepdim=True))
             maps_BKHW[:, [label + 1 for label in labels]] = cores_BCHW
             extents_BCHW = torch.zeros_like(maps_BKHW[:, 1:])
-            extents_BCHW[:, labels] = self.details.extents(inputs[:, 1:], labels, cores_BNC).mT.unflatten(2, grid)
+            extents_BCHW[:, labels] = self.details.extents(inputs[:, 1:], grid, labels, cores_BNC)
         maps_BKHW = functional.normalize(maps_BKHW, p=1, dim=1)
         return found._replace(
             maps_BKHW=maps_BKHW, classes_BC=logits_BC.sigmoid(), logits_BC=logits_BC, extents_BCHW=extents_BCHW

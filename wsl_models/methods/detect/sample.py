@@ -10,6 +10,7 @@ from torch import Tensor
 
 from data_prep.storage.row_files import Rows
 from wsl_models.features.inputs import in_parts
+from wsl_models.features.shaped import Grid, grid_of
 from wsl_models.training.batches import Batches, multi_hot
 
 POOL_PHOTOS, POOL_PATCHES = 512, 160
@@ -22,6 +23,7 @@ class Photos(NamedTuple):
     tokens_BND: Tensor
     """Of patches only."""
     tags_BC: Tensor
+    grids: list[Grid]
 
 
 @functools.cache
@@ -39,13 +41,15 @@ class Sample:
         self.tags = batches.split.tags(self.rows)
 
     def read(self, rows: Rows, keep: Callable[[Tensor], Tensor]) -> Photos:
-        inputs, kept = self.batches.inputs, torch.empty(0)
+        inputs, kept, grids = self.batches.inputs, torch.empty(0), list[Grid]()
         at, tags_BT = 0, torch.from_numpy(self.batches.split.tags(rows)).to(self.batches.group.device)
         for some in in_parts(rows, PHOTOS_A_READ, lambda coming: inputs.downloads(coming, 0)):
-            part = keep(inputs.finish(inputs.load(some, 0))[:, 1:])
+            tokens_BND = inputs.finish(inputs.load(some, 0))
+            grids += map(grid_of, tokens_BND.split(1))
+            part = keep(tokens_BND[:, 1:])
             kept = kept if at else part.new_empty(len(rows), *part.shape[1:])
             kept[at : (at := at + len(some))] = part
-        return Photos(kept, multi_hot(tags_BT, self.batches.classes))
+        return Photos(kept, multi_hot(tags_BT, self.batches.classes), grids)
 
     def with_tag(self, label: int, most: int) -> Rows:
         return self.rows[(self.tags == label).any(axis=1)][:most]

@@ -1,0 +1,145 @@
+"""How `detect`'s maps become objects."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_prep.dataset.reader import Split
+from data_prep.events import with_progress
+from data_prep.exports.instances import Instance
+from data_prep.geometry import Size, fit
+from data_prep.images import checked_pixels
+from data_prep.storage import Location
+from wsl_models.context import RunContext
+from wsl_models.features.shaped import ShapedBackbone, ShapedView
+from wsl_models.features.views import Augmentation
+from wsl_models.inference.pipeline import WORKING_SIDE, Labeller, Photo, Views
+from wsl_models.inference.prediction import Prediction
+from wsl_models.inference.refine import resize
+from wsl_models.inference.tasks import SegmentationPipeline
+from wsl_models.instances import Choice, sam, stored
+from wsl_models.instances.evidence import PIXELS_A_PATCH, Evidence, Map, resampled
+from wsl_models.instances.proposals import propose
+from wsl_models.instances.usual import example_photos
+from wsl_models.methods.detect.config import DetectConfig
+from wsl_models.methods.detect.model import Detector
+from wsl_models.methods.frozen import FrozenPipeline
+from wsl_models.runtime.distributed import core_map, global_sum
+from wsl_models.spec import ModelSpec
+
+CLOSE_UP_SIDE = 1024
+"""Close-ups come from a photo decoded for this side, which leaves it at least twice as many pixels."""
+
+
+class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipeline[DetectConfig, Detector]):
+    backbone_type = ShapedBackbone
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.batch_size, name = 1, self.spec.config.sam
+        self.sam = sam.Sam(name, self.device, self.precision) if name else None
+
+    @staticmethod
+    def view(spec: ModelSpec, side: int, augmentation: Augmentation | None = None) -> ShapedView:
+        return ShapedView(side, augmentation, patch=spec.backbone.patch)
+
+    @classmethod
+    def fetch(cls, spec: ModelSpec[DetectConfig]) -> None:
+        if spec.config.sam:
+            sam.fetch_folder(spec.config.sam)
+
+    def evidence(self) -> list[str]:
+        each = zip(self.model.is_detail_C.tolist(), self.model.is_unclear_C.tolist(), strict=True)
+        return ["detail" if detail else "unclear" if unclear else "subject" for detail, unclear in each]
+
+    @property
+    def decoding_side(self) -> int:
+        return max(self.side, CLOSE_UP_SIDE)
+
+    def input_sizes(self, size: Size) -> list[Size]:
+        return [self.view(self.spec, side).size_for(size) for side in self.sides]
+
+    def photo_views(self, photos: Sequence[Photo]) -> Views:
+        views = (self.view(self.spec, side) for side in self.sides)
+        return [self.encode(torch.from_numpy(np.stack(list(map(view.patchify, photos))))) for view in views]
+
+    def predict_traceably(self, inputs: Tensor, size: Size) -> Prediction:
+        patch = self.spec.backbone.patch
+        return self.model.predict_on(inputs, (size[1] // patch, size[0] // patch), None)
+
+    def _maps(self, photo: Photo, size: Size, one: Prediction, tags: Sequence[int] | None) -> Iterator[Evidence]:
+        """Of the classes that are there. Only subjects are fitted to the photo's edges, which would erase a speck."""
+        assert one.features_BHWD is not None
+        height, width = (PIXELS_A_PATCH * side for side in one.maps_BKHW.shape[1:])
+
+        def maps(photo: Photo | None, size: Size) -> dict[int, Map]:
+            each = self.class_maps(photo, size, one, tags)
+            return {label: scores * np.float32(0.5 / max(half, 1e-30)) for label, scores, half, _ in each}
+
+        refined = functools.cache(lambda: maps(photo, fit(size, WORKING_SIDE)))
+        for label, scores in maps(None, (width, height)).items():
+            certainty = 1 if tags else float(one.classes_BC[label])
+            if scores.max() <= 0.5:
+                continue
+            if one.extents_BCHW is not None and label in self.model.detail_labels:
+                yield Evidence(
+                    label, scores, resize(one.extents_BCHW[label, None], (height, width))[0].numpy(), certainty
+                )
+            else:
+                fine = resampled(refined()[label], fit(size, WORKING_SIDE // 2))
+                yield Evidence.of_subject(label, fine, one.features_BHWD, certainty)
+
+    def _choices(
+        self, photo: Photo, size: Size, one: Prediction, tags: Sequence[int] | None, file: Location | None = None
+    ) -> list[Choice]:
+        """SAM's proposals are read from the file, and written there first if need be."""
+        assert self.sam is not None
+        assert one.features_BHWD is not None
+        each = list(self._maps(photo, size, one, tags))
+        if file and not file.exists():
+            file.write(stored.dumps(propose(self.sam, photo, each)))
+        proposals = stored.loads(file.read()) if file else propose(self.sam, photo, each)
+        return [Choice.of(maps, proposals, one.features_BHWD, self.model.usual.of(maps.label)) for maps in each]
+
+    def objects(
+        self, photo: Photo | None, size: Size, one: Prediction, tags: Sequence[int] | None = None
+    ) -> list[Instance]:
+        if self.sam is None or photo is None:
+            return super().objects(photo, size, one, tags)
+        return _instances(self._choices(photo, size, one, tags), size)
+
+    def labeller(self, context: RunContext, split: Split, scratch: Location, save: Callable[[], None]) -> Labeller:
+        """A first round over some photos of each class finds its usual objects, which then help to choose."""
+        if self.sam is None:
+            return super().labeller(context, split, scratch, save)
+        examples = example_photos(split.tags(np.arange(len(split))), self.spec.config.seed)
+
+        def choices(row: int, one: Prediction) -> list[Choice]:
+            size, tags, *_ = split.truth(row)
+            file = scratch / f"{row}.npz" if row in examples else None
+            return (
+                self._choices(checked_pixels(split.image(row), self.decoding_side), size, one, tags, file)
+                if tags
+                else []
+            )
+
+        if not self.model.usual.weights_CK.any():
+            usual, rows = copy.deepcopy(self.model.usual), np.array(sorted(examples))
+            mine = rows[context.group.share(len(rows))]
+            each = zip(mine.tolist(), self.split_predictions(context, split, mine), strict=True)
+            found = core_map(lambda item: (examples[item[0]], choices(*item)), each)
+            for places, some in with_progress(found, context.report, "Finding usual objects", len(rows), len(mine)):
+                for label, choice in ((choice.evidence.label, choice) for choice in some):
+                    if label in places:
+                        usual.add(label, places[label], choice.examples)
+            self.model.usual.load_state_dict({name: global_sum(values) for name, values in usual.named_buffers()})
+            save()
+        return lambda row, one: _instances(choices(row, one), split.truth(row).size)
+
+
+def _instances(choices: Sequence[Choice], size: Size) -> list[Instance]:
+    return sorted((found for choice in choices for found in choice.instances(size)), key=lambda found: -found.score)
