@@ -13,6 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from data_prep.dataset.reader import NO_TAG
+
 PHOTOS_A_CLASS, OBJECTS_A_PHOTO = 32, 3
 """That give examples."""
 SIZE_SPREAD, SHAPE_SPREADS = 0.3, np.array([0.25, 0.08, 0.08])
@@ -20,6 +22,8 @@ SIZE_SPREAD, SHAPE_SPREADS = 0.3, np.array([0.25, 0.08, 0.08])
 RARE = 0.1
 """A form that is like no example is this much less common than an example's."""
 Values = NDArray[np.float32]
+Places = dict[int, dict[int, int]]
+"""For each row that gives examples, its place among the photos of each class that it gives them to."""
 
 
 class Form(NamedTuple):
@@ -51,12 +55,12 @@ def _shapes(forms_M4: Values) -> Values:
     return np.asarray(np.c_[forms_M4[:, 0] - forms_M4[:, 1], forms_M4[:, 2:]] / SHAPE_SPREADS)
 
 
-def example_photos(tags_NT: NDArray[np.integer], seed: int) -> dict[int, dict[int, int]]:
-    """From each photo's tags, filled up with -1: the rows that give examples, and their places in their classes."""
+def example_photos(tags_NT: NDArray[np.integer], seed: int) -> Places:
+    """From each photo's tags, as a split gives them."""
     counts, places = Counter[int](), defaultdict[int, dict[int, int]](dict)
     for row in np.random.default_rng(seed).permutation(len(tags_NT)).tolist():
         for label in tags_NT[row].tolist():
-            if label >= 0 and counts[label] < PHOTOS_A_CLASS:
+            if label != NO_TAG and counts[label] < PHOTOS_A_CLASS:
                 places[row][label], counts[label] = counts[label], counts[label] + 1
     return dict(places)
 
@@ -102,7 +106,7 @@ class UsualObjects(nn.Module):
         """`place` is the photo's among its class's. Workers that take other photos can add up their buffers."""
         for at, (score, form_4, look_D) in enumerate(examples[:OBJECTS_A_PHOTO], start=place * OBJECTS_A_PHOTO):
             self.weights_CK[label, at], self.forms_CK4[label, at] = score**2, torch.from_numpy(form_4)
-            self.looks_CD[label] += score**2 * torch.from_numpy(look_D).to(self.looks_CD.device)
+            self.looks_CD[label] += score**2 * torch.from_numpy(look_D)
 
     def of(self, label: int) -> Usual | None:
         usual = Usual(*(values[label].cpu().numpy() for values in (self.weights_CK, self.forms_CK4, self.looks_CD)))

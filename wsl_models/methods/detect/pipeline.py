@@ -1,6 +1,5 @@
 """How `detect`'s maps become objects."""
 
-import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
@@ -24,7 +23,7 @@ from wsl_models.inference.tasks import SegmentationPipeline
 from wsl_models.instances import Choice, sam, stored
 from wsl_models.instances.evidence import PIXELS_A_PATCH, Evidence, Map, resampled
 from wsl_models.instances.proposals import propose
-from wsl_models.instances.usual import example_photos
+from wsl_models.instances.usual import Places, UsualObjects, example_photos
 from wsl_models.methods.detect.config import DetectConfig
 from wsl_models.methods.detect.model import Detector
 from wsl_models.methods.frozen import FrozenPipeline
@@ -86,9 +85,8 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
             if scores.max() <= 0.5:
                 continue
             if one.extents_BCHW is not None and label in self.model.detail_labels:
-                yield Evidence(
-                    label, scores, resize(one.extents_BCHW[label, None], (height, width))[0].numpy(), certainty
-                )
+                extent = resize(one.extents_BCHW[label, None], (height, width))[0].numpy()
+                yield Evidence(label, scores, extent, certainty)
             else:
                 fine = resampled(refined()[label], fit(size, WORKING_SIDE // 2))
                 yield Evidence.of_subject(label, fine, one.features_BHWD, certainty)
@@ -120,25 +118,28 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
 
         def choices(row: int, one: Prediction) -> list[Choice]:
             size, tags, *_ = split.truth(row)
-            file = scratch / f"{row}.npz" if row in examples else None
-            return (
-                self._choices(checked_pixels(split.image(row), self.decoding_side), size, one, tags, file)
-                if tags
-                else []
-            )
+            if not tags:
+                return []
+            photo = checked_pixels(split.image(row), self.decoding_side)
+            return self._choices(photo, size, one, tags, scratch / f"{row}.npz" if row in examples else None)
 
         if not self.model.usual.weights_CK.any():
-            usual, rows = copy.deepcopy(self.model.usual), np.array(sorted(examples))
-            mine = rows[context.group.share(len(rows))]
-            each = zip(mine.tolist(), self.split_predictions(context, split, mine), strict=True)
-            found = core_map(lambda item: (examples[item[0]], choices(*item)), each)
-            for places, some in with_progress(found, context.report, "Finding usual objects", len(rows), len(mine)):
-                for label, choice in ((choice.evidence.label, choice) for choice in some):
-                    if label in places:
-                        usual.add(label, places[label], choice.examples)
-            self.model.usual.load_state_dict({name: global_sum(values) for name, values in usual.named_buffers()})
+            self._find_usual(context, split, examples, choices)
             save()
         return lambda row, one: _instances(choices(row, one), split.truth(row).size)
+
+    def _find_usual(
+        self, context: RunContext, split: Split, examples: Places, choices: Callable[[int, Prediction], list[Choice]]
+    ) -> None:
+        rows = np.array(sorted(examples))[context.group.share(len(examples))]
+        each = zip(rows.tolist(), self.split_predictions(context, split, rows), strict=True)
+        found = core_map(lambda item: (examples[item[0]], choices(*item)), each)
+        usual = UsualObjects(self.spec.backbone.width, len(self.spec.classes))
+        for places, some in with_progress(found, context.report, "Finding usual objects", len(examples), len(rows)):
+            for choice in some:
+                if (label := choice.evidence.label) in places:
+                    usual.add(label, places[label], choice.examples)
+        self.model.usual.load_state_dict({name: global_sum(own) for name, own in usual.to(self.device).named_buffers()})
 
 
 def _instances(choices: Sequence[Choice], size: Size) -> list[Instance]:
