@@ -38,7 +38,10 @@ class Evidence(NamedTuple):
     certainty: float
     """That the photo has the class at all."""
     fine: Map | None = None
-    """Of a subject: its map at more pixels, fitted to the photo's edges, with no gap bridged."""
+    """Of a subject: its map at more pixels, fitted to the photo's edges, with no gap bridged.
+
+    SAM is prompted from `scores`, whose fuller pieces give more whole objects.
+    """
 
     @classmethod
     def of_subject(cls, label: int, fine: Map, units_HWD: Tensor, certainty: float) -> Evidence:

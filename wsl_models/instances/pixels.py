@@ -19,7 +19,7 @@ OWN_WEIGHT = 0.3
 DOUBTED, MIN_KEPT = 0.3, 0.5
 """A mask loses its pixels with a lower score. Any but the first is dropped unless it keeps this share."""
 MAX_SLACK = 0.15
-"""An object takes the map's other pixels in its box, and sure ones beyond it by the share that SAM doubts."""
+"""An object takes the map's other pixels in its box, and beyond it by half of the share that SAM doubts."""
 MIN_REST = 0.03
 """A piece that no object takes is one itself, if it is this share of the class's pixels."""
 Owners = NDArray[np.int16]
@@ -38,16 +38,14 @@ def sharpened(scores: Map, proposals: Sequence[Proposal]) -> Map:
     return (total_X / (OWN_WEIGHT + weights_M @ cover_MX)).view(scores.shape).numpy()
 
 
-def _take_nearest(owners: Owners, scores: Map, slacks: Sequence[float]) -> Owners:
+def _take_nearest(owners: Owners, free: Mask, slacks: Sequence[float]) -> Owners:
     taken, least = owners.copy(), np.full(owners.shape, np.inf, np.float32)
     for number, slack in enumerate(slacks, start=1):
         x, y, width, height = cv2.boundingRect((owners == number).view(np.uint8))
         across, down = int(slack * width), int(slack * height)
         near = np.s_[max(y - down, 0) : y + height + down, max(x - across, 0) : x + width + across]
         distances = cv2.distanceTransform((owners[near] != number).view(np.uint8), cv2.DIST_L2, 3)
-        levels = np.full(distances.shape, 1 - DOUBTED, np.float32)
-        levels[min(y, down) : min(y, down) + height, min(x, across) : min(x, across) + width] = 0.5
-        nearer = (owners[near] == 0) & (scores[near] > levels) & (distances < least[near])
+        nearer = free[near] & (distances < least[near])
         least[near][nearer], taken[near][nearer] = distances[nearer], number
     return taken
 
@@ -60,9 +58,9 @@ def share_out(scores: Map, objects: Iterable[tuple[Proposal, float]], rest_score
         own = mask & (scores > DOUBTED) & (owners == 0)
         if own.sum() > (MIN_KEPT * mask.sum() if kept else 0):
             kept.append(score)
-            slacks.append(min(1 - proposal.quality, MAX_SLACK))
+            slacks.append(min((1 - proposal.quality) / 2, MAX_SLACK))
             owners[own] = len(kept)
-    owners = _take_nearest(owners, scores, slacks)
+    owners = _take_nearest(owners, inside & (owners == 0), slacks)
     _, rests, stats, _ = cv2.connectedComponentsWithStats((inside & (owners == 0)).view(np.uint8))
     least = MIN_REST * inside.sum() if kept else stats[1:, 4].max(initial=0)
     large = 1 + np.flatnonzero(stats[1:, 4] >= least)

@@ -17,7 +17,7 @@ from wsl_models.instances.evidence import Box, Evidence, Map, Piece, pieces, res
 from wsl_models.instances.sam import Sam
 from wsl_models.instances.usual import Form
 
-MAX_BOXES, MAX_POINTS, POINTS_A_ROUND = 6, 16, 4
+MAX_BOXES, MIN_POINTS, MAX_POINTS, POINTS_A_ROUND = 6, 8, 32, 4
 """Prompts in one close-up."""
 COVERED = 0.9
 """A piece needs no more points once masks cover this share of it."""
@@ -115,6 +115,7 @@ class _Points:
 
         self.left = np.array([seen(piece.inside) > 0.5 for piece in close_up.pieces], np.uint8)
         self.scores = [seen(piece.scores) for piece in close_up.pieces]
+        self.unprompted, self.count = self.left.copy(), 0
         self.areas, self.prompted = self.left.sum(axis=(1, 2)), set[int]()
 
     def _best(self, at: int, left: NDArray[np.uint8]) -> tuple[bool, float, int, int, int, float]:
@@ -126,6 +127,14 @@ class _Points:
         return new, float(worth[y, x]) * (new or room), at, x, y, float(depths[y, x])
 
     def next(self) -> NDArray[np.float64]:
+        """Once all is covered, a few more go between the others, since one point may find only a part."""
+        if not len(points := self._uncovered()) and self.count < MIN_POINTS:
+            self.left = self.unprompted.copy()
+            points = self._uncovered()
+        self.count += len(points)
+        return points
+
+    def _uncovered(self) -> NDArray[np.float64]:
         apart, points = self.left.copy(), list[tuple[int, int]]()
         best = list(itertools.starmap(self._best, enumerate(apart)))
         while len(points) < POINTS_A_ROUND and max(best)[1]:
@@ -134,6 +143,7 @@ class _Points:
             self.prompted.add(at)
             cv2.circle(apart[at], (x, y), int(2 * depth + 1), (0,), -1)
             cv2.circle(self.left[at], (x, y), int(depth / 2 + 1), (0,), -1)
+            cv2.circle(self.unprompted[at], (x, y), int(depth + 1), (0,), -1)
             best[at] = self._best(at, apart[at])
         return (np.reshape(points, (-1, 2)) + 0.5) / self.left.shape[1]
 

@@ -19,6 +19,7 @@ from wsl_models.features.views import Augmentation
 from wsl_models.inference.pipeline import WORKING_SIDE, Labeller, Photo, Views
 from wsl_models.inference.prediction import Prediction
 from wsl_models.inference.refine import resize
+from wsl_models.inference.regions import bridged
 from wsl_models.inference.tasks import SegmentationPipeline
 from wsl_models.instances import Choice, sam, stored
 from wsl_models.instances.evidence import PIXELS_A_PATCH, Evidence, Map, resampled
@@ -89,7 +90,7 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
                 yield Evidence(label, scores, extent, certainty)
             else:
                 fine = resampled(refined()[label], fit(size, WORKING_SIDE // 2))
-                yield Evidence.of_subject(label, fine, one.features_BHWD, certainty)
+                yield Evidence(label, bridged(scores, 0.5, one.features_BHWD.numpy()), None, certainty, fine)
 
     def _choices(
         self, photo: Photo, size: Size, one: Prediction, tags: Sequence[int] | None, file: Location | None = None
