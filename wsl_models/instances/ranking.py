@@ -28,8 +28,11 @@ SAME_BOX = 0.75
 """Proposals with this IoU score much alike, whatever their masks. The one with the best odds stands for them."""
 OWN_SHARE = 0.4
 """Of that mask's own log-odds in the score. The rest is its box's."""
-MIN_SCORE = 0.1
-"""Of any object but a class's first. Formats with no score would pass fainter ones on as labels."""
+MIN_SCORE, MIN_QUALITY = 0.1, 0.1
+"""Of any object but a class's first. Formats with no score would pass fainter ones on as labels.
+
+A mask that SAM itself rates so low is a scrap of a neighbour's halo. A piece of the map has no rating.
+"""
 MAX_OBJECTS = 100
 
 
@@ -53,4 +56,5 @@ def choose(candidates: Candidates, is_detail: bool) -> list[tuple[int, float]]:
     best_masks = best_masks_M[order].tolist()
     scores = dict(zip(best_masks[::-1], scores_M[order[::-1]].tolist(), strict=True))
     first, *rest = without_overlap(best_masks, within_MM, OVERLAP)[:MAX_OBJECTS]
-    return [(at, scores[at]) for at in [first, *(at for at in rest if scores[at] >= MIN_SCORE)]]
+    rest = [at for at in rest if scores[at] >= MIN_SCORE and not 0 < candidates.proposals[at].quality < MIN_QUALITY]
+    return [(at, scores[at]) for at in [first, *rest]]

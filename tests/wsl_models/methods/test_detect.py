@@ -1,6 +1,7 @@
 """`detect` chooses each class's evidence, and finds what the tag names."""
 
 import json
+import shutil
 
 import cv2
 import numpy as np
@@ -169,6 +170,8 @@ def labelled(spec, dataset, folder):
 @pytest.mark.slow
 def test_two_workers_find_the_objects_that_one_does(tiny_voc, tiny_backbone, tmp_path):
     spec = small_spec("detect", tiny_voc, tiny_backbone, sam=SAM)
+    run.train(spec, run.RunFiles(locate(tmp_path / "alone/run")), context_for(tiny_voc, tmp_path / "alone"))
+    shutil.copytree(tmp_path / "alone", tmp_path / "both")
     alone = labelled(spec, tiny_voc, tmp_path / "alone")
     both = on_ranks(2, tmp_path, labelled, spec, tiny_voc, tmp_path / "both")[0]
     usual = [
