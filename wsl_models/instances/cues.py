@@ -113,7 +113,7 @@ def weigh(evidence: Evidence, proposals: Sequence[Proposal], units_HWD: Tensor, 
     maps = [evidence.scores] if evidence.extent is None else [evidence.scores, evidence.extent]
     own, either = pieces(evidence.scores), np.max(maps, axis=0)
     kept = [one for one in proposals if (one.cover * either).sum() > MIN_PURITY * one.cover.sum()]
-    kept += map(Proposal.of, [piece for each in maps[::-1] for piece in pieces(each)])
+    kept += map(Proposal.of, own if evidence.extent is None else pieces(evidence.extent) + own)
     cover_MHW = torch.from_numpy(np.stack([one.cover for one in kept]))
     cover_MX = cover_MHW.flatten(1)
     areas_M, shared_MM = cover_MX.sum(dim=1).numpy(), (cover_MX @ cover_MX.T).numpy()

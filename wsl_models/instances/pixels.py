@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from wsl_models.instances.evidence import Map
 from wsl_models.instances.proposals import Mask, Proposal
 
-MIN_QUALITY = 0.5
+TRUSTED = 0.5
+"""The quality from which a mask sharpens a map."""
 OWN_WEIGHT = 0.3
 """Of a pixel's own score, where a sure mask as large as the photo has 1. Smaller masks have more."""
 DOUBTED, MIN_KEPT = 0.3, 0.5
@@ -28,7 +29,7 @@ Owners = NDArray[np.int16]
 
 def sharpened(scores: Map, proposals: Sequence[Proposal]) -> Map:
     """Each pixel moves towards the mean scores of the masks that it lies in."""
-    if not (sure := [one for one in proposals if one.quality > MIN_QUALITY]):
+    if not (sure := [one for one in proposals if one.quality > TRUSTED]):
         return scores
     cover_MX = torch.from_numpy(np.stack([one.soft_mask(scores.shape[::-1]).ravel() for one in sure]))
     scores_X, areas_M = torch.from_numpy(scores).flatten(), cover_MX.sum(dim=1).clamp(min=1)

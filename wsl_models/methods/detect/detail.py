@@ -90,10 +90,12 @@ def _region(
         return direction_D, peak_to_one(_spatially(smoothed, 1, scores_BN, grids))
 
     overall_BN = towards(torch.ones_like(core_BN), without_D)[1]
+    at_core_B = near_BN.gather(1, overall_BN.argmax(dim=1, keepdim=True))[:, 0]
+    if at_core_B.mean() < ADJOINING:
+        return torch.zeros_like(mean_D)
     direction_D, region_BN = towards(1 - beside_BN, without_D)
     for _ in range(REGION_ROUNDS):
         direction_D, region_BN = towards((region_BN > EDGE) * (1 - beside_BN), mean_D)
-    at_core_B = near_BN.gather(1, overall_BN.argmax(dim=1, keepdim=True))[:, 0]
     return direction_D * ((at_core_B * ((region_BN * near_BN).amax(dim=1) > 0.5)).mean() >= ADJOINING)
 
 

@@ -107,8 +107,9 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
     def objects(
         self, photo: Photo | None, size: Size, one: Prediction, tags: Sequence[int] | None = None
     ) -> list[Instance]:
-        if self.sam is None or photo is None:
+        if self.sam is None:
             return super().objects(photo, size, one, tags)
+        assert photo is not None
         return _instances(self._choices(photo, size, one, tags), size)
 
     def labeller(self, context: RunContext, split: Split, scratch: Location, save: Callable[[], None]) -> Labeller:
