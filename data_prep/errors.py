@@ -5,6 +5,10 @@ class UserError(Exception):
     """The message names the cause and the mend."""
 
 
+class DamagedFile(UserError):
+    """One of our JSON files cannot be read."""
+
+
 class DamagedShard(UserError):
     """A shard's bytes differ from what the index records."""
 

@@ -6,6 +6,8 @@ from PIL import Image
 
 Size = tuple[int, int]
 """Width and height."""
+RELATIVE = (1, 1)
+"""The frame of boxes that are given as shares of the upright photo's sides."""
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -100,7 +100,7 @@ def decode(data: bytes, side: int | None = None) -> Image.Image:
     with opened(data) as image:
         if side:
             image.draft("RGB", (2 * side, 2 * side))
-        return upright_rgb(image)
+        return _deep_colour(image, data) or upright_rgb(image)
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
@@ -135,11 +135,27 @@ def checked_pixels(data: bytes, side: int) -> NDArray[np.uint8]:
     return np.array(decode(data, side))
 
 
+def _to_8_bits(values: NDArray) -> Image.Image:
+    """Cameras keep 10, 12 or 14 bits in 16, and seldom say so. White is the least such limit that holds the image."""
+    tops = (1, 255) if values.dtype.kind == "f" else (255, 1023, 4095, 16383, 65535)
+    values = np.nan_to_num(values.astype(np.float32))
+    white = next((top for top in tops if values.max() <= top), values.max())
+    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+
+
+def _deep_colour(image: Image.Image, data: bytes) -> Image.Image | None:
+    """Of 16-bit colour, Pillow keeps only the upper bits."""
+    if image.format not in ("PNG", "TIFF") or image.mode != "RGB" or ";16" not in str(getattr(image, "tile", "")):
+        return None
+    import cv2
+
+    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+    return None if values is None else _to_8_bits(values)
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these to white.
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        white = 65535 if image.mode != "F" else next((top for top in (1, 255) if values.max() <= top), values.max())
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        image = _to_8_bits(np.asarray(image))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

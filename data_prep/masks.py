@@ -14,9 +14,11 @@ from PIL import Image
 
 from data_prep.errors import BadFile
 from data_prep.geometry import turn_image
-from data_prep.images import opened, orientation_of
+from data_prep.images import opened, orientation_of, upright_size
 
 IGNORE = 65535
+MAX_IN_8_BITS = 254
+"""Classes, beside the background and the ignored."""
 Mask = NDArray[np.uint16]
 Read = Callable[[str], bytes]
 Colour = tuple[int, int, int]
@@ -33,7 +35,7 @@ class MaskSource(Protocol):
 
 def voc_colour(index: int) -> Colour:
     """The VOC palette, which deals an index's bits out to red, green and blue from the top bit down."""
-    red, green, blue = (sum((index >> (3 * bit + at) & 1) << (7 - bit) for bit in range(3)) for at in range(3))
+    red, green, blue = (sum((index >> (3 * bit + at) & 1) << (7 - bit) for bit in range(8)) for at in range(3))
     return red, green, blue
 
 
@@ -113,10 +115,24 @@ class InstanceImages:
         return mask
 
 
+@dataclass(frozen=True, slots=True)
+class NoObjects:
+    """The mask of a photo that is all background."""
+
+    image: str
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return ()
+
+    def render(self, read: Read) -> Mask:
+        return np.zeros(upright_size(read(self.image))[::-1], np.uint16)
+
+
 def encode_mask(mask: Image.Image, classes: int) -> bytes:
     """A grey PNG whose highest value is ignored: 8 bits deep, or 16 where the classes need it."""
     buffer = io.BytesIO()
-    stored = mask if classes > 254 else Image.fromarray(np.asarray(mask).astype(np.uint8))
+    stored = mask if classes > MAX_IN_8_BITS else Image.fromarray(np.asarray(mask).astype(np.uint8))
     stored.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 
@@ -134,7 +150,7 @@ PALETTE = [channel for value in range(256) for channel in voc_colour(value)]
 
 def palette_png(mask: Mask, classes: int) -> bytes:
     """With VOC's palette, or as 16-bit grey where the classes outnumber it."""
-    if classes > 254:
+    if classes > MAX_IN_8_BITS:
         return encode_mask(Image.fromarray(mask), classes)
     image, buffer = Image.fromarray(mask.astype(np.uint8)), io.BytesIO()
     image.putpalette(PALETTE)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from data_prep.errors import UserError
+from data_prep.errors import DamagedFile, UserError
 from data_prep.storage import Location
 
 
@@ -15,13 +15,24 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def read_versioned(file: Location, newest: int) -> dict[str, Any]:
-    """Read one of our JSON files, unless a later wslab wrote it."""
+def _damaged(file: Location) -> DamagedFile:
+    return DamagedFile(f"{file} is damaged, or is not wslab's. Restore it, or use another folder.")
+
+
+def read_json(file: Location) -> Any:
+    """One of our own files."""
     try:
-        content = json.loads(file.read())
-        version = content["format_version"]
-    except ValueError, KeyError, TypeError:
-        raise UserError(f"{file} is damaged, or is not wslab's. Restore it, or use another folder.") from None
+        return json.loads(file.read())
+    except ValueError:
+        raise _damaged(file) from None
+
+
+def read_versioned(file: Location, newest: int) -> dict[str, Any]:
+    """The same, unless a later wslab wrote it."""
+    if not isinstance(content := read_json(file), dict) or not isinstance(
+        version := content.get("format_version"), int
+    ):
+        raise _damaged(file)
     if version > newest:
         raise UserError(f"{file} has format version {version}, and this wslab reads up to {newest}. Upgrade wslab.")
     return dict(content)

@@ -12,6 +12,7 @@ from typing import Any
 
 from data_prep.errors import UserError
 from data_prep.events import Reporter, silent
+from data_prep.sources.tags import TagOptions
 from data_prep.storage import locate
 from orchestrator import results
 from orchestrator.workspace import Workspace
@@ -40,6 +41,12 @@ def _typed(settings: Settings | None, more: Settings) -> dict[str, str]:
     return {key: as_typed(value) for key, value in {**(settings or {}), **more}.items()}
 
 
+def _tag_options(column: str | int | None, separator: str | None, none: str | Sequence[str] | None) -> TagOptions:
+    names = none.split(",") if isinstance(none, str) else none
+    nothing = None if names is None else tuple(filter(None, map(str.strip, names)))
+    return TagOptions(None if column is None else str(column), separator, nothing)
+
+
 def _require_within(low: float, high: float = math.inf, **values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not low <= value <= high:
@@ -51,6 +58,10 @@ def pack(
     dataset: Address,
     *,
     format: str | None = None,
+    tags: Address | None = None,
+    tag_column: str | int | None = None,
+    tag_separator: str | None = None,
+    none: str | Sequence[str] | None = None,
     year: int | str | None = None,
     max_side: int | None = None,
     select: float | None = None,
@@ -63,6 +74,7 @@ def pack(
 
     `format` and `year` choose a layout where it is not found by itself. `max_side` shrinks larger images, and `select`
     makes a select split of that share of the annotated ones. Without `replace`, a different dataset is refused.
+    `tags` is a table or COCO file that lies elsewhere. `none` replaces the names that mean no object, such as "good".
     """
     from data_prep.dataset.summary import summarise
     from data_prep.packing.pack import PackOptions
@@ -70,7 +82,8 @@ def pack(
 
     _require_within(16, max_side=max_side)
     _require_within(0.001, 0.9, select=select)
-    options = PackOptions(format, str(year) if year else None, max_side, select, skip_damaged, replace)
+    reading = locate(tags) if tags else None, _tag_options(tag_column, tag_separator, none)
+    options = PackOptions(format, str(year) if year else None, max_side, select, skip_damaged, replace, *reading)
     with _reporting(quiet) as report:
         packed = pack_anywhere(locate(source), _dataset(dataset), options, Workspace.at(workspace), report)
     return results.PackResult.from_dict(summarise(packed))
@@ -116,14 +129,13 @@ def evaluate(
 ) -> results.EvalResult:
     """Score a trained run, by default on its own dataset's scored split.
 
-    Settings such as `test_size=448` change how it is run. `masks` and `pseudo_labels` are new folders for PNGs.
+    Settings such as `test_size=448` change how it is run. `masks` and `pseudo_labels` are folders for PNGs.
     """
     check_device(device)
     _require_within(1, workers=workers)
     folders = [locate(folder) if folder else None for folder in (masks, pseudo_labels)]
-    for folder in filter(None, folders):
-        if folder.exists() or any(folder.walk()) or folders.count(folder) > 1:
-            raise UserError(f"{folder} is in use. Give each kind of mask a new or empty folder.")
+    if folders[0] and folders[0] == folders[1]:
+        raise UserError(f"{folders[0]} is given twice. Give each kind of mask a folder of its own.")
 
     from orchestrator.commands import evaluate as command
     from wsl_models.scoring.base import Outputs
@@ -182,6 +194,10 @@ def label(
     settings: Settings | None = None,
     *,
     tags: Address | None = None,
+    layout: str | None = None,
+    tag_column: str | int | None = None,
+    tag_separator: str | None = None,
+    none: str | Sequence[str] | None = None,
     formats: str | Sequence[str] = (),
     recipe: str | None = None,
     name: str | None = None,
@@ -191,17 +207,23 @@ def label(
 ) -> results.LabelResult:
     """Train on tagged photos, and write their boxes and masks to the folder `out`, as COCO and a gallery.
 
-    `photos` has a folder for each class, or a table of tags. `tags` is a table that lies elsewhere. `formats` adds
-    others, such as "yolo". The default `recipe` is detect.
+    `photos` has a folder for each class, or a table of tags. It is read as by `pack`, with `layout` for `format`.
+    `formats` adds others, such as "yolo". The default `recipe` is detect.
     """
+    from data_prep.packing.pack import PackOptions
     from orchestrator.commands import label as command
     from orchestrator.commands.destination import Destination
 
-    changes, destination, space = _typed(settings, more_settings), Destination(out, formats), Workspace.at(workspace)
+    changes, destination, space = (
+        _typed(settings, more_settings),
+        Destination(out, formats, "label"),
+        Workspace.at(workspace),
+    )
     find_recipe(recipe or command.default_recipe()).config.changed(changes)
+    how = _tag_options(tag_column, tag_separator, none)
+    reading = PackOptions(layout, tags=locate(tags) if tags else None, tag_options=how)
     with _reporting(quiet) as report:
-        table = locate(tags) if tags else None
-        found = command.label(locate(photos), table, destination, recipe, name, changes, space, report)
+        found = command.label(locate(photos), reading, destination, recipe, name, changes, space, report)
     return results.LabelResult.from_dict(found)
 
 
@@ -223,7 +245,7 @@ def predict(
     from orchestrator.commands.photo_sets import find_photos
 
     check_device(device)
-    space, destination = Workspace.at(workspace), Destination(out, formats)
+    space, destination = Workspace.at(workspace), Destination(out, formats, "predict")
     given = [images] if isinstance(images, str | os.PathLike) else images
     photos = find_photos(list(map(_dataset, given)), split, space)
 
@@ -246,12 +268,13 @@ def export(
 ) -> results.ExportResult:
     """Write a run's network as an ONNX file. `size` is its input's width and height, where photos keep their shape."""
     _require_within(1, size=min(size or [1]))
-    if any((file := locate(out)).walk()) or (file.exists() and not replace):
-        raise UserError(f"{file} exists. Give another file, or add --replace.")
+    if any((file := locate(out)).walk()):
+        raise UserError(f"{file} is a folder. Give a file.")
+    file.parent.require_writable()
 
     from orchestrator.commands import export as command
 
-    found = command.export(Workspace.at(workspace).run(run), file, size, _typed(settings, more_settings))
+    found = command.export(Workspace.at(workspace).run(run), file, size, replace, _typed(settings, more_settings))
     return results.ExportResult.from_dict({"file": str(file), **found})
 
 

@@ -1,6 +1,5 @@
 """A run's model as an MLflow pyfunc model: our checkpoint and our code, with nothing pickled."""
 
-import tempfile
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from data_prep.errors import UserError
 from data_prep.storage import locate
+from data_prep.storage.partial import temporary_folder
 from orchestrator.tracking.version import PACKAGES
 from wsl_models.training.checkpoint import Checkpoint
 
@@ -33,7 +33,7 @@ def log_model(client: Any, experiment: str, run_id: str, stored: Checkpoint) -> 
     logged = earlier[0] if earlier else client.create_logged_model(experiment, NAME, run_id)
     if logged.status == "READY":
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         data, target = locate(folder) / "checkpoint", Path(folder, NAME)
         for entry in stored.folder.walk():
             (data / entry.path).write((stored.folder / entry.path).read())

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import batched
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,10 +86,12 @@ class Predictor:
         each = zip(photos, self._predict(pixels for pixels, _ in photos), strict=True)
         return mapper(lambda item: self.pipeline.objects(item[0][0], item[0][1], item[1]), each)
 
-    def maps(self, photos: Sequence[Source]) -> dict[str, NDArray[np.float32]]:
+    def maps(self, photos: Source | Sequence[Source]) -> dict[str, NDArray[np.float32]]:
         """The network's `maps` and `classes`, as ONNX gives them. Maps of several shapes are resized to the largest."""
         from wsl_models.inference.refine import resize
 
+        if isinstance(photos, str | os.PathLike | bytes | Image.Image) or getattr(photos, "ndim", 4) < 4:
+            return self.maps([cast("Source", photos)])
         each = [one[:2] for one in self._predict(self.open(photo)[0] for photo in photos)]
         shape = tuple(max(sides) for sides in zip(*(maps.shape[1:] for maps, _ in each), strict=True))
         maps, classes = [resize(maps, shape).numpy() for maps, _ in each], [classes.numpy() for _, classes in each]

@@ -70,6 +70,8 @@ def train(spec: ModelSpec, files: RunFiles, context: RunContext, rungs: Sequence
     """Train to the end, from the run's checkpoint if it has one. At each of the `rungs` steps, report select scores."""
     config, group = spec.config, context.group
     if group.from_first(files.model.exists):
+        if group.rank == 0:
+            files.checkpoint.folder.delete()  # A kill may have come just after the model was saved.
         return
     method = find_method(config.method)(spec, context)
     split = context.split("train")
@@ -106,7 +108,10 @@ def train(spec: ModelSpec, files: RunFiles, context: RunContext, rungs: Sequence
     thresholds = method.thresholds(model)
     if group.rank == 0:
         files.curves.write(json.dumps(state.curves).encode())
-        files.model.save(model.state_dict(), spec.metadata() | state.metadata() | {"thresholds": thresholds})
+        used = {"batch_size": min(config.batch_size, len(split)), "precision": method.precision}
+        files.model.save(
+            model.state_dict(), spec.metadata() | state.metadata() | {"thresholds": thresholds, "used": used}
+        )
         files.checkpoint.folder.delete()
     group.barrier()
 

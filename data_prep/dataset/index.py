@@ -2,7 +2,8 @@
 
 import hashlib
 import io
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -32,6 +33,8 @@ SCHEMA = pa.schema(
         ("has_mask", pa.bool_()),
     ]
 )
+LISTED_AS = "listed_as"
+"""A further column, from a COCO file: each image's id and file name, as JSON."""
 
 
 def image_hash(data: bytes) -> bytes:
@@ -53,7 +56,11 @@ def from_bytes(data: bytes, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
     return pa.table(arrays)
 
 
-def save(table: pa.Table, dataset: Location) -> StoredFile:
+def save(table: pa.Table, dataset: Location, listed_as: Mapping[tuple[str | None, str], str]) -> StoredFile:
+    """`listed_as` is by split and key."""
+    if listed_as:
+        keys = zip(table["split"].to_pylist(), table["key"].to_pylist(), strict=True)
+        table = table.append_column(LISTED_AS, pa.array(list(map(listed_as.get, keys)), pa.string()))
     data = to_bytes(table)
     sha256 = hashlib.sha256(data).hexdigest()
     stored = StoredFile(file=f"index-{sha256[:12]}.parquet", size=len(data), sha256=sha256)
@@ -61,9 +68,19 @@ def save(table: pa.Table, dataset: Location) -> StoredFile:
     return stored
 
 
-def load(dataset: Location, stored: StoredFile, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
+def _checked(dataset: Location, stored: StoredFile) -> bytes:
     file = dataset / stored.file
     data = file.read() if file.exists() else b""
     if hashlib.sha256(data).hexdigest() != stored.sha256:
         raise UserError(f"The index {file} is missing or damaged. Restore it, or pack the dataset again.")
-    return from_bytes(data, columns)
+    return data
+
+
+def load(dataset: Location, stored: StoredFile, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
+    return from_bytes(_checked(dataset, stored), columns)
+
+
+def load_listed_as(dataset: Location, stored: StoredFile) -> list[tuple[int | str, str]] | None:
+    file = pq.ParquetFile(pa.BufferReader(_checked(dataset, stored)))
+    has_column = LISTED_AS in file.schema_arrow.names
+    return list(map(json.loads, file.read([LISTED_AS])[LISTED_AS].to_pylist())) if has_column else None

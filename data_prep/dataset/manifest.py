@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from data_prep.errors import UserError
+from data_prep.errors import DamagedFile, UserError
 from data_prep.serialization import StrictModel, read_versioned
 from data_prep.storage import Location
 
@@ -65,9 +65,11 @@ class Manifest(StrictModel):
         try:
             return cls.model_validate(read_versioned(dataset / FILE, FORMAT_VERSION))
         except FileNotFoundError, NotADirectoryError:
-            raise UserError(f"There is no dataset at {dataset}. Make one with `wslab pack SOURCE DATASET`.") from None
+            raise UserError(
+                f"There is no dataset at {dataset}, as it has no {FILE}. Make one with `wslab pack SOURCE DATASET`."
+            ) from None
         except ValueError:
-            raise UserError(f"{dataset / FILE} is damaged. Restore it, or pack the dataset again.") from None
+            raise DamagedFile(f"{dataset / FILE} is damaged. Restore it, or pack the dataset again.") from None
 
     def split_with(self, role: Role) -> str | None:
         return next((name for name, split in self.splits.items() if split.role == role), None)

@@ -9,7 +9,7 @@ from PIL import Image
 from data_prep import images
 from data_prep.dataset.index import image_hash
 from data_prep.errors import BadFile
-from data_prep.geometry import Size, fit, place_box, same_shape, turn_image, turn_size
+from data_prep.geometry import RELATIVE, Size, fit, place_box, same_shape, turn_image, turn_size
 from data_prep.masks import IGNORE, Read, encode_mask
 from data_prep.sources.sample import Sample
 
@@ -33,7 +33,7 @@ def encode(sample: Sample, read: Read, classes: int, max_side: int | None) -> tu
     boxes = []
     if sample.boxes:
         frame = sample.frame or turn_size(info.size, info.orientation)
-        turn = _turn_for(frame, info)
+        turn = 1 if frame == RELATIVE else _turn_for(frame, info)
         if turn_size(frame, turn)[::-1] == info.size and not same_shape(turn_size(frame, turn), info.size):
             raise BadFile(_mismatch("boxes are for", frame, info))
         boxes = [place_box(box, frame, turn, size)._asdict() for box in sample.boxes]

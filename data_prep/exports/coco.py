@@ -17,8 +17,8 @@ def _annotations(labels: Labels, masks: bool) -> Iterator[dict[str, Any]]:
         x0, y0, x1, y1 = found.box
         yield {
             "id": number,
-            "image_id": photo.row + 1,
-            "category_id": found.label + 1,
+            "image_id": labels.identities[photo.row].id,
+            "category_id": labels.category_ids[found.label],
             "bbox": [x0, y0, x1 - x0, y1 - y0],
             "score": found.score,
             "area": int(coco_masks.area(found.rle)) if masks else (x1 - x0) * (y1 - y0),
@@ -30,10 +30,11 @@ def _annotations(labels: Labels, masks: bool) -> Iterator[dict[str, Any]]:
 def write(labels: Labels, out: OutputFolder, top: str, masks: bool) -> None:
     def text() -> Iterator[str]:
         yield f'{{"info": {json.dumps({"description": "Model-labelled by wslab"})}, "licenses": [],\n"categories": '
-        yield from json_list({"id": at, "name": name, "supercategory": ""} for at, name in enumerate(labels.classes, 1))
+        categories = zip(labels.category_ids, labels.classes, strict=True)
+        yield from json_list({"id": key, "name": name, "supercategory": ""} for key, name in categories)
         yield ',\n"images": '
         yield from json_list(
-            {"id": p.row + 1, "file_name": p.name, "width": p.size[0], "height": p.size[1]} for p in labels.photos
+            labels.identities[p.row]._asdict() | {"width": p.size[0], "height": p.size[1]} for p in labels.photos
         )
         yield ',\n"annotations": '
         yield from json_list(_annotations(labels, masks))

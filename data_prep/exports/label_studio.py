@@ -1,16 +1,16 @@
-"""Label Studio's tasks with predictions, and the labelling interface that they fit."""
+"""Label Studio's tasks with predictions, the interface that they fit, and copies of the photos that browsers show."""
 
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
 from data_prep.exports.labels import LabelledPhoto, Labels
 from data_prep.exports.voc import xml_text
-from data_prep.exports.writing import json_list
+from data_prep.exports.writing import flat_names, json_list
 from data_prep.exports.yolo import one_ring
+from data_prep.images import plain_jpeg
 from data_prep.storage.output_folder import OutputFolder
 
 TOOLS = {"box": "RectangleLabels", "outline": "PolygonLabels"}
@@ -40,11 +40,13 @@ def _results(photo: LabelledPhoto, classes: list[str]) -> Iterator[dict[str, Any
 
 def write(labels: Labels, out: OutputFolder, top: str) -> None:
     classes = list(map(xml_text, labels.classes))
+    files = {row: f"{top}/images/{name}.jpg" for row, name in flat_names(labels.photos).items()}
+    labels.each(lambda photo: out.write(files[photo.row], plain_jpeg(labels.image(photo.row))))
 
     def task(photo: LabelledPhoto) -> dict[str, Any]:
         prediction = {"model_version": "wslab", "score": photo.certainty, "result": list(_results(photo, classes))}
         return {
-            "data": {"image": f"/data/local-files/?d={quote(f'{labels.folder}/{photo.name}')}"},
+            "data": {"image": f"/data/local-files/?d={files[photo.row]}", "name": photo.name},
             "predictions": [prediction],
         }
 

@@ -1,14 +1,16 @@
 """A Pascal VOC folder: XML boxes, palette PNGs of classes and of objects, and copies of the photos."""
 
+import io
 import re
 from xml.etree import ElementTree
 
 import numpy as np
+from PIL import Image
 
 from data_prep.exports.labels import LabelledPhoto, Labels
 from data_prep.exports.writing import flat_names
 from data_prep.images import plain_jpeg
-from data_prep.masks import palette_png, voc_colour
+from data_prep.masks import MAX_IN_8_BITS, Mask, palette_png, voc_colour
 from data_prep.storage.output_folder import OutputFolder
 
 
@@ -40,21 +42,40 @@ def _annotation(photo: LabelledPhoto, file: str, classes: list[str]) -> bytes:
     return bytes(ElementTree.tostring(root, "utf-8"))
 
 
+def _class_names(classes: list[str]) -> list[str]:
+    """In labelmap.txt, a colon ends a name, `#` begins a comment, and the first class is `background`."""
+    names, taken = [], {"background"}
+    for name in (re.sub(r"^#|:", "_", xml_text(name).strip()) for name in classes):
+        while name.lower() in taken:
+            name += "_"
+        taken.add(name.lower())
+        names.append(name)
+    return names
+
+
+def _png(mask: Mask, most: int) -> bytes:
+    """CVAT reads only 8 bits a channel, so past a palette's room the colours are written out."""
+    if most <= MAX_IN_8_BITS:
+        return palette_png(mask, most)
+    present, places = np.unique(mask, return_inverse=True)
+    colours = np.array(list(map(voc_colour, present.tolist())), np.uint8)
+    Image.fromarray(colours[places]).save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
 def write(labels: Labels, out: OutputFolder, top: str) -> None:
-    names = flat_names(labels.photos)
+    names, class_names = flat_names(labels.photos), _class_names(labels.classes)
 
     def one(photo: LabelledPhoto) -> None:
-        name, objects = names[photo.row], np.zeros(photo.size[::-1], np.uint16)
-        for number, found in reversed(list(enumerate(photo.objects, start=1))):
-            objects[found.mask()] = number
+        name, objects = names[photo.row], photo.numbered()
         classes = np.array([0, *(found.label + 1 for found in photo.objects)], np.uint16)[objects]
         out.write(f"{top}/JPEGImages/{name}.jpg", plain_jpeg(labels.image(photo.row)))
-        out.write(f"{top}/Annotations/{name}.xml", _annotation(photo, f"{name}.jpg", labels.classes))
-        out.write(f"{top}/SegmentationClass/{name}.png", palette_png(classes, len(labels.classes)))
-        out.write(f"{top}/SegmentationObject/{name}.png", palette_png(objects, len(photo.objects)))
+        out.write(f"{top}/Annotations/{name}.xml", _annotation(photo, f"{name}.jpg", class_names))
+        out.write(f"{top}/SegmentationClass/{name}.png", _png(classes, len(labels.classes)))
+        out.write(f"{top}/SegmentationObject/{name}.png", _png(objects, len(photo.objects)))
 
     labels.each(one)
     for task in ("Main", "Segmentation"):
         out.write(f"{top}/ImageSets/{task}/train.txt", (f"{name}\n" for name in names.values()))
-    each = enumerate(["background", *map(xml_text, labels.classes)])
+    each = enumerate(["background", *class_names])
     out.write(f"{top}/labelmap.txt", (f"{name}:{','.join(map(str, voc_colour(at)))}::\n" for at, name in each))

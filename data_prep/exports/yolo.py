@@ -1,5 +1,7 @@
 """An Ultralytics YOLO dataset, of boxes or of polygons. It holds copies of the photos, which its loader may rewrite."""
 
+import math
+
 import numpy as np
 import yaml
 from numpy.typing import NDArray
@@ -39,5 +41,7 @@ def write(labels: Labels, out: OutputFolder, top: str, polygons: bool) -> None:
         return split
 
     splits = sorted(set(labels.each(one)))  # A handful of photos may all fall on one side.
-    metadata = {"train": f"images/{splits[0]}", "val": f"images/{splits[-1]}", "names": dict(enumerate(labels.classes))}
-    out.write(f"{top}/data.yaml", [yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)])
+    # Parsers differ on whether `08` and `1e3` are numbers, so every name is in quotes.
+    quoted = (yaml.safe_dump(name, default_style='"', allow_unicode=True, width=math.inf) for name in labels.classes)
+    lines = [f"train: images/{splits[0]}\n", f"val: images/{splits[-1]}\n", "names:\n"]
+    out.write(f"{top}/data.yaml", [*lines, *(f"  {at}: {name}" for at, name in enumerate(quoted))])

@@ -1,8 +1,9 @@
 """`pack`: a source folder to a dataset."""
 
 import functools
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,18 +13,28 @@ from data_prep.dataset.compare import can_stand_for
 from data_prep.dataset.manifest import ClassEntry, Manifest, Role, SplitInfo
 from data_prep.dataset.reader import Dataset
 from data_prep.dataset.records import as_unicode
-from data_prep.errors import UserError
-from data_prep.events import Progress, Reporter, silent
-from data_prep.packing.plan import check_source, hash_images, plan_shards, require_each_split, tags_alone
+from data_prep.errors import DamagedFile, UserError
+from data_prep.events import Note, Progress, Reporter, silent
+from data_prep.packing.plan import (
+    check_source,
+    hash_images,
+    plan_shards,
+    require_each_split,
+    require_most,
+    tags_alone,
+    what_was_read,
+)
 from data_prep.packing.shards import RECEIPTS, PackedShard, ShardTask, pack_shard, recall_shard
-from data_prep.packing.splits import assign_roles, make_splits
+from data_prep.packing.splits import assign_roles, kind_of, make_splits
 from data_prep.parallel import IO_THREADS, Mapper, thread_map
-from data_prep.serialization import digest_of, read_versioned
+from data_prep.serialization import digest_of
 from data_prep.sources.layouts import read_source
-from data_prep.sources.tree import Tree
-from data_prep.storage import MARKER, Location
+from data_prep.sources.sample import Sample
+from data_prep.sources.tags import TagOptions
+from data_prep.sources.tree import Reading, Tree
+from data_prep.storage import MARKER, Location, partial
 
-_OUR_FILE = re.compile(r"[\w-]+-\d{6}-[0-9a-f]{12}\.tar|index-[0-9a-f]{12}\.parquet|\.[0-9a-f]{32}\.partial")
+_OUR_FILE = re.compile(r"[\w-]+-\d{6}-[0-9a-f]{12}\.tar|index-[0-9a-f]{12}\.parquet|" + partial.NAME.pattern)
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,8 @@ class PackOptions:
     skip_damaged: bool = False
     replace: bool = False
     tags: Location | None = None
-    """A table of tags that is not in the source's folder."""
+    """An annotation file that is not in the source's folder."""
+    tag_options: TagOptions = field(default_factory=TagOptions)
     to_label: bool = False
     """Keep only files and tags, named by their paths, and all in one training split."""
 
@@ -49,21 +61,28 @@ def pack(
 ) -> Dataset:
     """Pack the source. Files are added under new names, and one write of the manifest makes them the dataset."""
     options = options or PackOptions()
-    _check_target(target)
+    _check_target(target, options.replace)
     target.require_support()
-    tree = Tree(source, options.year, options.tags)
-    layout, content = read_source(tree, options.layout, mapper, report)
+    layout_option = "--layout" if options.to_label else "--format"
+    tree = Tree(source, Reading(options.layout, layout_option, options.year, options.tags, options.tag_options))
+    layout, content = read_source(tree, mapper, report)
     if options.to_label:
         content.samples = tags_alone(content.samples, tree)
     check_source(content, tree)
-    if not options.skip_damaged:
+    if options.to_label:
+        require_most(content.samples, tree)
+    elif not options.skip_damaged:
         require_each_split(content.samples, tree)
+    report(Note(what_was_read(content, layout)))
 
     (target / MARKER).write(b"")
     with target.lock() as check_lock:
-        old = Manifest.load(target) if (target / manifest.FILE).exists() else None
+        old = _earlier(target, options.replace)
         hashes = functools.partial(hash_images, tree=tree, mapper=mapper, report=report)
         make_splits(content.samples, hashes, options.select, _splits_by_key(target, old))
+        training = [sample for sample in content.samples if kind_of(str(sample.split)) == "train"]
+        if training and content.classes and all(sample.tags == () for sample in training):
+            content.notes.append("The training split has no tagged photo, so `train` cannot learn. `label` uses all.")
         tasks, plan = plan_shards(content, tree, target, options.max_side)
         differs = UserError(f"{target} holds a different dataset. Add --replace to replace it, or use another name.")
         if old and old.plan != plan and not options.replace:
@@ -88,7 +107,7 @@ def pack(
             max_side=options.max_side,
             classes=classes,
             splits=splits,
-            index=index.save(pa.concat_tables(result.rows for result in packed), target),
+            index=index.save(pa.concat_tables(result.rows for result in packed), target, _listed_as(content.samples)),
             skipped=skipped,
             notes=[as_unicode(note) for note in content.notes],
         )
@@ -103,10 +122,22 @@ def pack(
     return Dataset(target)
 
 
-def _check_target(target: Location) -> None:
-    if (target / manifest.FILE).exists():
-        read_versioned(target / manifest.FILE, manifest.FORMAT_VERSION)
-    elif target.exists() or (not (target / MARKER).exists() and any(target.walk(lambda name: name.startswith(".")))):
+def _earlier(target: Location, replace: bool) -> Manifest | None:
+    """The dataset at the target. One whose manifest is damaged can only be replaced."""
+    try:
+        return Manifest.load(target) if (target / manifest.FILE).exists() else None
+    except DamagedFile as error:
+        if not (target / MARKER).exists():
+            raise
+        if not replace:
+            raise UserError(f"{target / manifest.FILE} is damaged. Restore it, or add --replace.") from error
+    return None
+
+
+def _check_target(target: Location, replace: bool) -> None:
+    if not _earlier(target, replace) and (
+        target.exists() or (not (target / MARKER).exists() and any(target.walk(lambda name: name.startswith("."))))
+    ):
         raise UserError(f"{target} holds other files. Pack to a new or empty folder.")
 
 
@@ -118,6 +149,10 @@ def _splits_by_key(target: Location, old: Manifest | None) -> dict[str, str]:
     except UserError:  # Packing again is how a damaged dataset is mended.
         return {}
     return dict(zip(table["key"].to_pylist(), table["split"].to_pylist(), strict=True))
+
+
+def _listed_as(samples: list[Sample]) -> dict[tuple[str | None, str], str]:
+    return {(sample.split, sample.key): json.dumps(sample.listed_as) for sample in samples if sample.listed_as}
 
 
 def _run(tasks: list[ShardTask], target: Location, mapper: Mapper, report: Reporter) -> list[PackedShard]:

@@ -16,6 +16,7 @@ from data_prep.parallel import Mapper
 from data_prep.sources.files import File, SourceFiles
 from data_prep.sources.sample import Sample, Source
 from data_prep.sources.tree import Tree, unpacking_hint
+from data_prep.sources.words import listed
 from data_prep.storage import Location
 
 SHARD_SAMPLES = 1000
@@ -23,6 +24,7 @@ SHARD_BYTES = 256_000_000
 SMALL_SHARD_SAMPLES = 100
 MIN_SHARDS = 8
 """A small split is still cut into several shards, so that several cores pack it."""
+NAMED = 30
 
 
 def check_source(source: Source, tree: Tree) -> None:
@@ -56,6 +58,23 @@ def require_each_split(samples: Sequence[Sample], tree: Tree) -> None:
             )
 
 
+def require_most(samples: Sequence[Sample], tree: Tree) -> None:
+    """A few missing photos can be skipped. Where most are, the list is of other photos."""
+    if len(missing := [sample.image for sample in samples if sample.image not in tree.files]) > len(samples) / 2:
+        raise UserError(
+            f"{len(missing):,} of the {len(samples):,} listed photos are not in {tree.root}, such as {missing[0]}. "
+            f"{unpacking_hint(tree)}Give the folder that holds them, or list only those that it has."
+        )
+
+
+def what_was_read(source: Source, layout: str) -> str:
+    counts = Counter(tag for sample in source.samples for tag in sample.tags or ())
+    order = range(len(source.classes)) if len(source.classes) <= NAMED else [tag for tag, _ in counts.most_common()]
+    classes = listed((f"{source.classes[tag].name} ({counts[tag]:,})" for tag in order), NAMED) or "none"
+    untagged, origin = sum(sample.tags == () for sample in source.samples), source.origin or f"the {layout} layout"
+    return f"Classes, from {origin}: {classes}. Photos: {len(source.samples):,}, of which {untagged:,} have no tag."
+
+
 def tags_alone(samples: Sequence[Sample], tree: Tree) -> list[Sample]:
     """Each file once, to learn from, with all of its tags and no box or mask."""
     merged: dict[str, Sample] = {}
@@ -63,6 +82,7 @@ def tags_alone(samples: Sequence[Sample], tree: Tree) -> list[Sample]:
         if sample.tags is None:
             raise UserError(f"{tree.root} has masks in place of tags. Give a table of tags with --tags.")
         kept = merged.setdefault(sample.image, Sample(sample.image, sample.image, "train", (), fault=sample.fault))
+        kept.listed_as = kept.listed_as or sample.listed_as
         kept.tags = tuple(sorted({*(kept.tags or ()), *sample.tags}))
     return list(merged.values())
 

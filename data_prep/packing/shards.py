@@ -14,6 +14,7 @@ from data_prep.errors import BadFile
 from data_prep.sources.files import SourceFiles
 from data_prep.sources.sample import Sample
 from data_prep.storage import Location
+from data_prep.storage.checked import read_checked, write_checked
 
 RECEIPTS = ".packing"
 
@@ -72,12 +73,14 @@ def pack_shard(task: ShardTask) -> PackedShard:
     shard = Shard(file=name, size=size, sha256=sha256.hexdigest(), samples=len(rows))
     table = pa.Table.from_pylist([row | {"shard": name} for row in rows], index.SCHEMA)
     if not skipped:  # A bad file is tried again, since mending its permissions leaves no trace in the listing.
-        task.receipt.write(shard.model_dump_json().encode() + b"\n" + index.to_bytes(table))
+        write_checked(task.receipt, shard.model_dump_json().encode() + b"\n" + index.to_bytes(table))
     return PackedShard(shard, table, skipped)
 
 
 def recall_shard(task: ShardTask) -> PackedShard | None:
     """What an interrupted pack made of this task, if its shard is still there."""
-    header, _, rows = task.receipt.read().partition(b"\n")
+    if (receipt := read_checked(task.receipt)) is None:
+        return None
+    header, _, rows = receipt.partition(b"\n")
     shard = Shard(**json.loads(header))
     return PackedShard(shard, index.from_bytes(rows), []) if (task.target / shard.file).size() == shard.size else None

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
@@ -24,6 +25,11 @@ Hashes = Callable[[Sequence[Sample]], list[bytes]]
 def kind_of(name: str) -> str | None:
     """`train`, `val`, `test` or `select`, if the name is a usual one for such a split."""
     return _KINDS.get(name.strip().lower())
+
+
+def split_in(name: str) -> str | None:
+    """The first word that is such a name, as in `training_set`, `val2017` or `images/test`."""
+    return next(filter(kind_of, re.findall(r"[a-z]+", re.sub(r"(?i)(set|data)\b", " ", name).lower())), None)
 
 
 def hold_out(

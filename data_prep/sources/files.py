@@ -26,11 +26,11 @@ class SourceFiles:
     root: Location
     archived: Mapping[str, File] = field(default_factory=dict)
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: str, offset: int = 0) -> bytes:
         try:
             if (file := self.archived.get(path)) and file.archive:
-                return (self.root / file.archive).read(file.offset, file.size)
-            return (self.root / path).read()
+                return (self.root / file.archive).read(file.offset + offset, file.size - offset)
+            return (self.root / path).read(offset)
         except OSError as error:
             cause = "missing" if isinstance(error, FileNotFoundError) else f"unreadable ({error.strerror})"
             raise BadFile(f"the file is {cause}") from None

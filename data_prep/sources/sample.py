@@ -33,6 +33,8 @@ class Sample:
     mask: MaskSource | None = None
     fault: str | None = None
     """Why the sample cannot be packed, where the layout already knows."""
+    listed_as: tuple[int | str, str] | None = field(default=None, repr=False, compare=False)
+    """Its id and file name in a COCO file."""
 
     @property
     def key(self) -> str:
@@ -54,3 +56,5 @@ class Source:
     samples: list[Sample]
     notes: list[str] = field(default_factory=list)
     """What the user should know was left out."""
+    origin: str = ""
+    """Where the tags were found, unless the layout's name says it."""

@@ -2,9 +2,9 @@
 
 import functools
 import posixpath
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from data_prep.errors import UserError
 from data_prep.images import is_image_name
@@ -12,6 +12,8 @@ from data_prep.limits import MAX_ANNOTATION_BYTES
 from data_prep.sources.archives import is_archive
 from data_prep.sources.files import File, SourceFiles
 from data_prep.sources.sample import Sample
+from data_prep.sources.tags import TagOptions
+from data_prep.sources.words import fold, listed
 from data_prep.storage import MARKER, Location
 from data_prep.storage.output_folder import LEDGER, read_ledger
 
@@ -20,11 +22,6 @@ _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", "$re
 
 def _is_clutter(name: str) -> bool:
     return (name.startswith((".", "~$")) and name not in (MARKER, LEDGER)) or name.lower() in _CLUTTER
-
-
-def fold(text: str) -> str:
-    """Text without the differences that file systems and typists add: letter case and Unicode form."""
-    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).casefold()
 
 
 def tidy(path: str) -> str:
@@ -36,15 +33,30 @@ def stem(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path))[0]
 
 
+class Reading(NamedTuple):
+    """What the user says of how to read a source."""
+
+    layout: str | None = None
+    layout_option: str = "--format"
+    """By which the command takes that."""
+    year: str | None = None
+    """The edition to take, where a folder holds several."""
+    tags: Location | None = None
+    """An annotation file that lies elsewhere, and is read as if it were beside the images."""
+    tag_options: TagOptions = TagOptions()
+
+
+AS_FOUND = Reading()
+
+
 class Tree:
     """Paths are relative to `root`. Only listed files are ever found, so an annotation cannot point outside it."""
 
-    def __init__(self, source: Location, year: str | None = None, tags: Location | None = None) -> None:
+    def __init__(self, source: Location, reading: Reading = AS_FOUND) -> None:
+        self.layout, self.layout_option, self.year, tags, self.tag_options = reading
         self.chosen = source.name if source.exists() else None
         """The annotation file, where the user named one in place of a folder."""
         self.root = source.parent if self.chosen else source
-        self.year = year
-        """The edition to take, where a folder holds several."""
         self.files = {entry.path: File(entry.size, entry.stamp) for entry in self.root.walk(_is_clutter)}
         ours = tuple(path.removesuffix(MARKER) for path in self.files if posixpath.basename(path) == MARKER)
         if "" in ours:
@@ -52,10 +64,9 @@ class Tree:
         if ours:
             self.files = {path: value for path, value in self.files.items() if not path.startswith(ours)}
         for ledger in [path for path in self.files if posixpath.basename(path) == LEDGER]:
-            for written in (LEDGER, *read_ledger(self.root / ledger)):
+            for written in (LEDGER, *read_ledger(self.root / ledger).files):
                 self.files.pop(ledger.removesuffix(LEDGER) + written, None)
         self.tags = tags
-        """A table that lies elsewhere, and is read as if it were beside the images."""
         if tags and self.files:
             if (size := tags.size()) is None:
                 raise UserError(f"There is no file {tags}. Check the path.")
@@ -145,12 +156,10 @@ def unpacking_hint(tree: Tree) -> str:
     """A sentence on the source's archives that are not read, if it has any."""
     read = {file.archive for file in tree.files.values()}
     names = [posixpath.basename(path) for path in tree.others if is_archive(path) and path not in read]
-    listed = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
-    return f"Archives are not read, except ImageNet's under their own names: unpack {listed}. " if names else ""
+    return f"Archives are not read, except ImageNet's under their own names: unpack {listed(names)}. " if names else ""
 
 
 def left_out(paths: Iterable[str], reason: str) -> list[str]:
     """A note on files that a layout does not take, if there are any."""
     paths = sorted(paths)
-    examples = ", ".join(paths[:3]) + (", ..." if len(paths) > 3 else "")
-    return [f"Left out {reason} ({len(paths):,}): {examples}"] if paths else []
+    return [f"Left out {reason} ({len(paths):,}): {listed(paths)}"] if paths else []

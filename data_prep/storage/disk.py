@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 import shutil
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from data_prep.errors import UserError
 from data_prep.storage.location import Entry, Location
+from data_prep.storage.partial import unfinished
 
 
 @dataclass(frozen=True)
@@ -63,17 +63,30 @@ class LocalLocation(Location):
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        path = self.path / f".{uuid.uuid4().hex}.partial"
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            yield path
+            with unfinished(self.path) as path:
+                yield path
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             raise UserError(f"The disk that holds {self} is full. Free some space, and repeat the command.") from None
-        finally:
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                path.unlink()
+
+    def move_to(self, target: Location) -> None:
+        assert isinstance(target, LocalLocation)
+        target.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.replace(target.path)
+
+    def _nearest(self) -> Path:
+        """This path, or the first above it that exists."""
+        return next(path for path in (self.path, *self.path.parents) if os.path.lexists(path))
+
+    def require_writable(self) -> None:
+        try:
+            with unfinished(self._nearest()):
+                pass
+        except OSError as error:
+            raise UserError(f"Cannot write in {self} ({error.strerror}). Give another place.") from None
 
     def walk(self, skip: Callable[[str], bool] | None = None) -> Iterator[Entry]:
         if self.path.is_dir():
@@ -86,7 +99,7 @@ class LocalLocation(Location):
             self.path.unlink(missing_ok=True)
 
     def free_bytes(self) -> float:
-        return shutil.disk_usage(next(path for path in (self.path, *self.path.parents) if path.exists())).free
+        return shutil.disk_usage(self._nearest()).free
 
     @contextlib.contextmanager
     def lock(self, blocking: bool = True) -> Iterator[Callable[[], None]]:
@@ -101,22 +114,29 @@ class LocalLocation(Location):
         finally:
             lock.release()
 
+    def local_lock(self) -> contextlib.AbstractContextManager[object]:
+        return self.lock()
+
 
 def _walk(folder: str, prefix: str, skip: Callable[[str], bool] | None, above: frozenset[str]) -> Iterator[Entry]:
     """Follow links, as datasets are often linked together, but not round a loop."""
     real = os.path.realpath(folder)
     if real in above:
         return
-    with os.scandir(folder) as items:
+    try:
+        items = os.scandir(folder)
+    except PermissionError:
+        raise UserError(f"Cannot read the folder {folder}. Give yourself the right to, or move it away.") from None
+    with items:
         for item in items:
             if skip and skip(item.name):
                 continue
-            if item.is_dir():
-                yield from _walk(item.path, f"{prefix}{item.name}/", skip, above | {real})
-                continue
             try:
-                status = item.stat()
-            except FileNotFoundError:  # A broken link is listed, so that reading it reports it.
+                status = None if item.is_dir() else item.stat()
+            except OSError:  # A link to nothing or to itself is listed, so that reading it reports it.
                 yield Entry(prefix + item.name, 0, 0)
-            else:
+                continue
+            if status:
                 yield Entry(prefix + item.name, status.st_size, status.st_mtime_ns)
+            else:
+                yield from _walk(item.path, f"{prefix}{item.name}/", skip, above | {real})

@@ -78,6 +78,10 @@ class Location(ABC):
         Unless `blocking`, it does not wait to see whether the holder is still alive.
         """
 
+    def local_lock(self) -> contextlib.AbstractContextManager[object]:
+        """`lock`, where that is cheap and asks nothing of the storage."""
+        return contextlib.nullcontext()
+
     @contextlib.contextmanager
     def lock_when_free(self) -> Iterator[None]:
         began = time.monotonic()
@@ -98,6 +102,15 @@ class Location(ABC):
 
     def require_support(self) -> None:  # noqa: B027
         """Refuse a store that lacks what wslab needs to write in this folder."""
+
+    @abstractmethod
+    def require_writable(self) -> None:
+        """Refuse a folder that cannot be made or written to. It leaves nothing behind."""
+
+    def move_to(self, target: Location) -> None:
+        """Of a file, within one storage."""
+        target.write(self.read())
+        self.delete()
 
     def download(self, sink: BinaryIO) -> None:
         sink.write(self.read())

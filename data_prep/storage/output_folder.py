@@ -1,25 +1,33 @@
-"""A user's folder that we write results to, without overwriting anything of theirs."""
+"""A user's folder that we write results to. Nothing of theirs is overwritten, and a result replaces another whole."""
 
 import contextlib
 import hashlib
 import json
-import threading
 from collections.abc import Iterable, Iterator
-from typing import Self
+from typing import NamedTuple
 
-from data_prep.errors import UserError
+from data_prep.errors import Busy, UserError
+from data_prep.parallel import IO_THREADS, thread_map
 from data_prep.storage.location import Location
 
 LEDGER = ".wslab-files"
 """Lists the files that we wrote here, with their hashes. `pack` and `label` never take those for photos."""
+STAGING = ".wslab-new"
+_OWNER = "/owner"
 
 
-def read_ledger(file: Location) -> dict[str, list[str]]:
+class Ledger(NamedTuple):
+    files: dict[str, list[str]]
     """For each path, the hashes of the content that is ours."""
+    owner: str | None
+
+
+def read_ledger(file: Location) -> Ledger:
     try:
         ledger = json.loads(file.read()) if file.exists() else {}
-        return {path: hashes for path, hashes in ledger.items() if path[0] != "/" and ".." not in path.split("/")}
-    except ValueError, AttributeError:
+        files = {path: hashes for path, hashes in ledger.items() if path[0] != "/" and ".." not in path.split("/")}
+        return Ledger(files, ledger.get(_OWNER))
+    except ValueError, AttributeError, IndexError:
         raise UserError(f"{file} is damaged. Delete it with the results beside it, or use another folder.") from None
 
 
@@ -28,61 +36,81 @@ def _hash(data: bytes) -> str:
 
 
 class OutputFolder:
-    """Writes files under `tops`, the names at its top level that this command takes. Use it in a `with` block."""
+    """Making one refuses a folder that cannot be used. Files are written within `replacing`.
 
-    def __init__(self, folder: Location, tops: Iterable[str]) -> None:
-        self.folder, self.tops = folder, tuple(tops)
-        self._ledger, self._saving = read_ledger(folder / LEDGER), threading.Lock()
-        self._written: set[str] = set()
+    `tops` are the names at its top level that this result takes, or None for all. The first is replaced in one step.
+    `owner` says what wrote the results, and only the same may replace them.
+    """
+
+    def __init__(self, folder: Location, tops: Iterable[str] | None, owner: str, ledger: str = LEDGER) -> None:
+        self.folder, self.staging, self.owner = folder, folder / f"{STAGING}/files", owner
+        self.tops, self._ledger_file = None if tops is None else tuple(tops), folder / ledger
+        self._kept: set[str] = set()
         if folder.exists():
-            raise UserError(f"{folder} is a file. Give --out a folder.")
-        self.check()
+            raise UserError(f"{folder} is a file. Give a folder.")
+        folder.require_writable()
+        self._check()
 
     def _present(self) -> Iterator[str]:
-        for top in self.tops:
+        if self.tops is None:
+            yield from (entry.path for entry in self.folder.walk(lambda name: name.startswith(".")))
+        for top in self.tops or ():
             yield from [top] if (self.folder / top).exists() else []
             yield from (f"{top}/{entry.path}" for entry in (self.folder / top).walk())
 
-    def check(self) -> None:
+    def _check(self) -> None:
         """Refuse a result that was edited, and a name that is taken. Others' files in our own folders may stay."""
-        ours = {path.partition("/")[0] for path in self._ledger}
-        for path in self._present():
-            if path in self._ledger or path.partition("/")[0] not in ours:
-                self._require_ours(path)
+        self._ours, owner = read_ledger(self._ledger_file)
+        if owner not in (None, self.owner) and any((self.folder / path).exists() for path in self._ours):
+            raise UserError(f"{self.folder} holds the results of {owner}. Give another folder, or delete those.")
+        tops = {path.partition("/")[0] for path in self._ours}
+        self._require_ours(path for path in self._present() if path in self._ours or path.partition("/")[0] not in tops)
 
-    def _require_ours(self, path: str) -> None:
-        file = self.folder / path
-        if file.exists() and _hash(file.read()) not in self._ledger.get(path, ()):
-            cause = "was changed after wslab wrote it" if path in self._ledger else "was not written by wslab"
-            raise UserError(f"{file} {cause}, so it is left alone. Move it, or give another --out.")
+    def _require_ours(self, paths: Iterable[str]) -> None:
+        def require(path: str) -> None:
+            file = self.folder / path
+            if file.exists() and _hash(file.read()) not in self._ours.get(path, ()):
+                cause = "was changed after wslab wrote it" if path in self._ours else "was not written by wslab"
+                raise UserError(f"{file} {cause}, so it is left alone. Move it, or give another folder.")
+
+        list(thread_map(require, paths, IO_THREADS))
 
     def keep(self, path: str) -> bool:
         """Keep a file from the last time, if it is still there."""
-        if kept := path in self._ledger and (self.folder / path).exists():
-            self._written.add(path)
+        if kept := path in self._ours and (self.folder / path).exists():
+            self._kept.add(path)
         return kept
 
     def write(self, path: str, content: bytes | Iterable[str]) -> None:
-        self._require_ours(path)
-        sha256 = hashlib.sha256()
-        with (self.folder / path).writing() as file:
-            for block in [content] if isinstance(content, bytes) else map(str.encode, content):
-                file.write(block)
-                sha256.update(block)
-            with self._saving:  # The old content stays ours until the new has replaced it.
-                self._ledger[path] = [*self._ledger.get(path, [])[-1:], sha256.hexdigest()[:24]]
-                self._written.add(path)
+        with (self.staging / path).writing() as file:
+            file.writelines([content] if isinstance(content, bytes) else map(str.encode, content))
 
-    def __enter__(self) -> Self:
-        self.check()
-        return self
+    @contextlib.contextmanager
+    def replacing(self) -> Iterator[None]:
+        """What is written, here or to `staging` by other processes, takes the last result's place at the end."""
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(self.staging.parent.local_lock())
+            except Busy:
+                raise self.folder.busy() from None
+            stack.callback(self.staging.parent.delete)
+            self.staging.delete()
+            self._check()
+            yield
+            self._commit()
 
-    def __exit__(self, failure: object, *_: object) -> None:
-        """Delete our earlier results under `tops` that were not written again, and record the rest."""
-        for path in [] if failure else set(self._ledger) - self._written:
-            if path.partition("/")[0] in self.tops:
-                with contextlib.suppress(UserError):
-                    self._require_ours(path)
-                    (self.folder / path).delete()
-                del self._ledger[path]
-        (self.folder / LEDGER).write(json.dumps(self._ledger).encode())
+    def _record(self, files: dict[str, list[str]]) -> None:
+        self._ledger_file.write(json.dumps({_OWNER: self.owner} | dict(sorted(files.items()))).encode())
+
+    def _commit(self) -> None:
+        """The old files go before any new one comes, and both are ours meanwhile. So a kill leaves no mixture."""
+        paths = sorted(entry.path for entry in self.staging.walk(lambda name: name.endswith(".partial")))
+        hashes = thread_map(lambda path: [_hash((self.staging / path).read())], paths, IO_THREADS)
+        new, first = dict(zip(paths, hashes, strict=True)), self.tops[:1] if self.tops else ()
+        self._require_ours(new.keys() | self._ours.keys())
+        self._record(self._ours | {path: [*self._ours.get(path, ()), *known] for path, known in new.items()})
+        old = self._ours.keys() - self._kept - (new.keys() & first)
+        list(thread_map(lambda path: (self.folder / path).delete(), old, IO_THREADS))
+        for some in (new.keys() & first, new.keys() - first):
+            list(thread_map(lambda path: (self.staging / path).move_to(self.folder / path), some, IO_THREADS))
+        self._record({path: self._ours[path] for path in self._kept} | new)

@@ -1,4 +1,7 @@
-"""Rows of one size, in a folder of numbered chunks. A batch of any rows is read in one call, without the GIL."""
+"""Rows of one size, each followed by its checksum, in a folder of numbered chunks.
+
+A batch of any rows is read and checked in one call, without the GIL.
+"""
 
 import contextlib
 import functools
@@ -17,6 +20,7 @@ from data_prep.storage.local_copy import Download, LocalCopy
 from data_prep.storage.location import Location
 
 Rows = NDArray[np.int64]
+CHECKSUM_BYTES = 8
 MAX_OPEN = 1024
 """More than the chunks that training shuffles together, so that each is opened about once an epoch."""
 LIMIT_SHARE = 8
@@ -41,6 +45,10 @@ def _syscalls() -> Any:
     from data_prep.storage import syscalls  # numba is slow to import.
 
     return syscalls
+
+
+def _checksum(data: NDArray[np.uint8], row: int) -> bytes:
+    return int(_syscalls().checksum(data, row)).to_bytes(CHECKSUM_BYTES, sys.byteorder)
 
 
 class _OpenChunks:
@@ -69,7 +77,7 @@ class RowFiles:
         return f"{chunk:07d}.tokens"
 
     def size(self, chunk: int) -> int:
-        return min(self.chunk_rows, self.rows - chunk * self.chunk_rows) * self.row_bytes
+        return min(self.chunk_rows, self.rows - chunk * self.chunk_rows) * (self.row_bytes + CHECKSUM_BYTES)
 
     def rows_of(self, chunk: int) -> Rows:
         return np.arange(chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.rows))
@@ -80,7 +88,11 @@ class RowFiles:
         return [chunk for chunk in chunks if sizes.get(self.name(chunk)) != self.size(chunk)]
 
     def write(self, chunk: int, data: bytes) -> None:
-        self._copy.write(self.name(chunk), data)
+        """`data` is the chunk's rows, end to end."""
+        each = zip(np.frombuffer(data, np.uint8).reshape(-1, self.row_bytes), self.rows_of(chunk).tolist(), strict=True)
+        self._copy.write(
+            self.name(chunk), b"".join(part for row, at in each for part in (row.data, _checksum(row, at)))
+        )
 
     def downloads(self, rows: Rows) -> list[Download]:
         """What this machine must fetch to read these rows."""
@@ -97,7 +109,7 @@ class RowFiles:
         return [Download(self._copy, name, self.size(chunk)) for chunk, name in named if not self._copy.has(name)]
 
     def read(self, rows: Rows, into: NDArray[np.uint8]) -> list[int]:
-        """Fill a contiguous array with the rows. Returns the places of those whose chunk is missing or cut short."""
+        """Fill a contiguous array with the rows. Returns the places of those whose chunk is missing or damaged."""
         if not into.flags.c_contiguous or (len(rows) and not 0 <= rows.min() <= rows.max() < self.rows):
             raise IndexError("The rows must be in the files, and the array contiguous")  # Nothing below checks.
         into, step, unread = into.reshape(len(rows), self.row_bytes), _most_open(), []
@@ -129,15 +141,16 @@ class RowFiles:
             held.by_chunk[chunks] = _syscalls().open_all(paths.view(np.uint8), os.O_RDONLY | os.O_CLOEXEC)
 
     def _read_row(self, row: int, into: NDArray[np.uint8]) -> bool:
-        """From the storage itself, where the copy had no room or is cut short, or the file was replaced."""
+        """From the storage itself, where the copy had no room or is damaged, or the file was replaced."""
         chunk, place = divmod(row, self.chunk_rows)
         if self._open.by_chunk[chunk] >= 0:
             self._copy.forget(self.name(chunk))
             self.close()
+        stride = self.row_bytes + CHECKSUM_BYTES
         try:
-            data = (self.folder / self.name(chunk)).read(place * self.row_bytes, self.row_bytes)
+            data = (self.folder / self.name(chunk)).read(place * stride, stride)
         except FileNotFoundError:
             return False
-        if len(data) == self.row_bytes:
-            into[:] = np.frombuffer(data, np.uint8)
-        return len(data) == self.row_bytes
+        if len(data) == stride:
+            into[:] = np.frombuffer(data, np.uint8, self.row_bytes)
+        return len(data) == stride and _checksum(into, row) == data[self.row_bytes :]

@@ -8,7 +8,6 @@ import io
 import math
 import os
 import posixpath
-import tempfile
 import threading
 import time
 import uuid
@@ -28,6 +27,7 @@ from data_prep.errors import UserError
 from data_prep.parallel import IO_THREADS, thread_map
 from data_prep.storage.lease import hold
 from data_prep.storage.location import Entry, Location
+from data_prep.storage.partial import temporary_folder
 
 STREAM_TRIES = 6
 BROKEN_STREAM = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError)
@@ -181,6 +181,11 @@ class S3Location(Location):
                 probe.unlink()
             s3.checked_buckets.add(self.bucket)
 
+    def require_writable(self) -> None:
+        (probe := self / ".wslab-probe").write(b"")
+        with contextlib.suppress(UserError):  # Not every role has the right.
+            probe.unlink()
+
     def expect_an_answer(self) -> None:
         with self.client() as s3:
             s3.patience.answered = True
@@ -275,8 +280,8 @@ class S3Location(Location):
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="wslab-") as folder:
-            yield Path(folder, "upload")
+        with temporary_folder() as folder:
+            yield folder / "upload"
 
     def _list(self, after: str = "") -> Iterator[Entry]:
         start = {"StartAfter": self._prefix + after} if after else {}

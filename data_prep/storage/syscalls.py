@@ -28,12 +28,27 @@ def close_all(descriptors: Descriptors) -> None:
 
 
 @numba.njit(nogil=True, cache=True)
+def checksum(data: NDArray[np.uint8], row: int) -> np.uint64:
+    """A sum of words, which keeps up with the memory where a CRC would not. Zeros, or another row, do not match."""
+    whole, total = len(data) // 8 * 8, np.uint64(row + 1) * np.uint64(0x9E3779B97F4A7C15)
+    words = data[:whole].view(np.uint64)
+    for at in range(len(words)):
+        total += words[at]
+    for at in range(whole, len(data)):
+        total += np.uint64(data[at])
+    return total
+
+
+@numba.njit(nogil=True, cache=True)
 def pread_rows(
     descriptors: Descriptors, rows: NDArray[np.int64], chunk_rows: int, into: NDArray[np.uint8]
 ) -> list[int]:
-    """Fill each row of `into` from its chunk's descriptor. Returns the places of those that could not be read whole."""
-    size, failed = into.shape[1], []
+    """Fill each row of `into` from its chunk's descriptor. Returns the places of those that are not whole and sound."""
+    size, failed, stated = into.shape[1], [], np.zeros(1, np.uint64)
     for at, row in enumerate(rows):
-        if _pread(descriptors[row // chunk_rows], into[at].ctypes.data, size, row % chunk_rows * size) != size:
+        descriptor, start = descriptors[row // chunk_rows], row % chunk_rows * (size + 8)
+        count = _pread(descriptor, into[at].ctypes.data, size, start)
+        count += _pread(descriptor, stated.ctypes.data, 8, start + size)
+        if count != size + 8 or checksum(into[at], row) != stated[0]:
             failed.append(at)
     return failed

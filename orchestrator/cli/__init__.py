@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -54,6 +55,8 @@ def _skip_the_last_collection() -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. A user's mistake is a message and status 2."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A job is stopped as Ctrl-C would stop it.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A tag may hold what the terminal cannot show.
     gc.set_threshold(50_000)  # Collecting torch's many objects, at import and at exit, would take seconds.
     atexit.register(_skip_the_last_collection)
     try:

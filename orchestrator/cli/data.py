@@ -6,14 +6,29 @@ from typing import Annotated, Literal
 import typer
 
 from data_prep.errors import UserError
-from orchestrator.cli.options import DatasetArgument, DatasetOption, Json, SplitOption, WorkspaceAddress
+from orchestrator.cli.options import (
+    DatasetArgument,
+    DatasetOption,
+    Json,
+    Layout,
+    NoneNames,
+    SplitOption,
+    TagColumn,
+    Tags,
+    TagSeparator,
+    WorkspaceAddress,
+)
 from orchestrator.cli.output import call_api, damage_lines, score_lines, show, summary_lines
 
 
 def pack(
-    source: Annotated[str, typer.Argument(help="A folder, an s3:// URL, or a CSV or TSV of images and tags.")],
+    source: Annotated[str, typer.Argument(help="A folder, an s3:// URL, a table of images and tags, or a COCO file.")],
     dataset: DatasetArgument,
-    format: Annotated[str | None, typer.Option(help="wsol, cub, voc, coco, imagenet, table or folders.")] = None,
+    format: Layout = None,
+    tags: Tags = None,
+    tag_column: TagColumn = None,
+    tag_separator: TagSeparator = None,
+    none: NoneNames = None,
     year: Annotated[str | None, typer.Option(help="The VOC or COCO edition, where the folder has several.")] = None,
     max_side: Annotated[int | None, typer.Option(min=16, help="Shrink larger images, with their annotations.")] = None,
     select: Annotated[float | None, typer.Option(help="Make a select split of this share of annotated images.")] = None,

@@ -17,6 +17,14 @@ SplitOption = Annotated[str | None, typer.Option(help="Default: the split whose 
 RecipeArgument = Annotated[str, typer.Argument(help="See `wslab recipes`.")]
 RunArgument = Annotated[str, typer.Argument(help="A run's name.")]
 Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="See `wslab recipes RECIPE`.")]
+TAGS_HELP = "A table of tags, or a COCO file, that is not beside the photos."
+Tags = Annotated[str | None, typer.Option(help=TAGS_HELP)]
+LAYOUT_HELP = "wsol, cub, voc, coco, imagenet, table, yolo or folders. Default: the first that fits."
+Layout = Annotated[str | None, typer.Option(help=LAYOUT_HELP)]
+TagColumn = Annotated[str | None, typer.Option(help="A table's column of tags, by name or number; or several.")]
+TagSeparator = Annotated[str | None, typer.Option(help="What stands between two tags, such as ';' or space.")]
+NONE_HELP = "The folders and tags that mean no object, with commas. Default: good, healthy, empty and the like."
+NoneNames = Annotated[str | None, typer.Option(metavar="NAMES", help=NONE_HELP)]
 Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option()]
 
 

@@ -8,7 +8,18 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.options import Device, Json, RunArgument, Settings, WorkspaceAddress
+from orchestrator.cli.options import (
+    Device,
+    Json,
+    Layout,
+    NoneNames,
+    RunArgument,
+    Settings,
+    TagColumn,
+    Tags,
+    TagSeparator,
+    WorkspaceAddress,
+)
 from orchestrator.cli.output import EXAMPLES, Result, call_api
 
 Out = Annotated[str, typer.Option(help="The folder for coco.json and report.html. Your own files in it are safe.")]
@@ -35,7 +46,11 @@ def label(
     photos: Annotated[str, typer.Argument(help="A folder with a folder for each class, or a CSV of images and tags.")],
     out: Out,
     settings: Settings = None,
-    tags: Annotated[str | None, typer.Option(help="A CSV of tags that is not beside the photos.")] = None,
+    tags: Tags = None,
+    layout: Layout = None,
+    tag_column: TagColumn = None,
+    tag_separator: TagSeparator = None,
+    none: NoneNames = None,
     formats: Formats = None,
     recipe: Annotated[str | None, typer.Option(help="Another recipe than the default, which suits any photos.")] = None,
     name: Annotated[str | None, typer.Option(help="Of the run. Default: the folder's, and a hash.")] = None,

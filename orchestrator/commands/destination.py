@@ -5,24 +5,31 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from data_prep.dataset.manifest import Skipped
-from data_prep.exports import choose_exports
+from data_prep.exports import EXPORTS, choose_exports
 from data_prep.exports.labels import Labels, TagIssue
-from data_prep.storage import locate
-from data_prep.storage.output_folder import OutputFolder
+from data_prep.storage import Location, locate
+from data_prep.storage.output_folder import LEDGER, OutputFolder, read_ledger
 from orchestrator.reports import gallery
 from wsl_models.inference.class_audit import Doubt
+
+SKIPPED_SHOWN = 100
+
+
+def _has_files(place: Location) -> bool:
+    return place.exists() or any(place.walk())
 
 
 class Destination:
     """Making one refuses a folder that cannot be used, before any work is done."""
 
-    def __init__(self, address: str | os.PathLike[str], formats: Iterable[str]) -> None:
-        self.folder, self.exports = locate(address), choose_exports([formats] if isinstance(formats, str) else formats)
+    def __init__(self, address: str | os.PathLike[str], formats: Iterable[str], command: str) -> None:
+        """Formats that the folder already has are written again, so that none is left from another run."""
+        self.folder, asked = locate(address), [formats] if isinstance(formats, str) else list(formats)
+        earlier = {path.partition("/")[0] for path in read_ledger(self.folder / LEDGER).files}
+        there = [name for name, (top, _) in EXPORTS.items() if top in earlier and _has_files(self.folder / top)]
+        self.exports = choose_exports([*asked, *there])
         self.files = [*(export.top for export in self.exports), gallery.PAGE]
-        self._open()
-
-    def _open(self) -> OutputFolder:
-        return OutputFolder(self.folder, [*self.files, gallery.PICTURES])
+        self.out = OutputFolder(self.folder, [*self.files, gallery.PICTURES], f"`{command}`")
 
     def fill(
         self,
@@ -33,10 +40,11 @@ class Destination:
         doubts: Sequence[Doubt] = (),
     ) -> dict[str, Any]:
         photos = [(photo.row, photo.name, len(photo.objects)) for photo in labels.photos]
-        with self._open() as out:
+        with (out := self.out).replacing():
             for export in self.exports:
                 export.write(labels, out, export.top)
-            shown = [*notes, *(f"Skipped {bad.name}: {bad.cause}" for bad in skipped)]
+            shown = [*notes, *(f"Skipped {bad.name}: {bad.cause}" for bad in skipped[:SKIPPED_SHOWN])]
+            shown += [f"Skipped in all: {len(skipped):,}. --json lists them."] * (len(skipped) > SKIPPED_SHOWN)
             gallery.write(labels, tag_issues, shown, out, doubts)
         names, issues = dict[int | None, str](enumerate(labels.classes)), tag_issues
         return {

@@ -1,5 +1,6 @@
 """`eval`: score a finished run, in this process or over Ray's workers."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Mapping
@@ -8,6 +9,8 @@ from typing import Any
 from data_prep.dataset.reader import Dataset
 from data_prep.errors import UserError
 from data_prep.events import Reporter
+from data_prep.serialization import digest_of
+from data_prep.storage.output_folder import OutputFolder
 from orchestrator.compute.executor import Executor, ray_if_needed, usable_capacity
 from orchestrator.compute.placement import IMAGES_A_WORKER, Request
 from orchestrator.compute.sharing import require_shared
@@ -16,6 +19,9 @@ from orchestrator.runs.run import Run
 from orchestrator.workspace import Workspace
 from wsl_models import run as model_run
 from wsl_models.scoring.base import Outputs
+
+MASK_LEDGER = ".wslab-masks"
+"""Under the usual name, it would hide the masks from `score` and `pack`."""
 
 
 def evaluate(
@@ -35,11 +41,20 @@ def evaluate(
     if data is None and dataset.manifest.digest != run.spec.dataset_digest:
         raise UserError(f"{dataset.location} has changed since {name!r} was trained. To score on it, give --data.")
     scored = dataset.split(split or dataset.name_of("score"))
-    function = functools.partial(model_run.evaluate, run.files, split=scored.name, outputs=outputs, settings=settings)
+    source = digest_of([run.files.model.metadata()["sha256"], dataset.manifest.digest, settings])[:8]
+    folders = {
+        kind: OutputFolder(folder, None, f"`eval` ({kind} of {name!r} on {scored.name}, {source})", MASK_LEDGER)
+        for kind, folder in outputs._asdict().items()
+        if folder
+    }
+    staged = Outputs(**{kind: folder.staging for kind, folder in folders.items()})
+    function = functools.partial(model_run.evaluate, run.files, split=scored.name, outputs=staged, settings=settings)
     memory_keys = [key for key in config.memory_keys if key in config.changeable]
     work = Work(function, dataset.location, workspace.features, memory_keys)
     request = Request(workers, device, math.ceil(len(scored) / IMAGES_A_WORKER))
-    with ray_if_needed(request) as on_ray:
+    with ray_if_needed(request) as on_ray, contextlib.ExitStack() as stack:
+        for folder in folders.values():
+            stack.enter_context(folder.replacing())
         if on_ray:
             require_shared(workspace, dataset, tracked=False, outputs=filter(None, outputs))
         scores = Executor(request, request.place(usable_capacity(request, on_ray, report)), on_ray).run(work, report)

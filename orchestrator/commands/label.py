@@ -1,5 +1,6 @@
 """`label`: pack tagged photos, train on them, and write each one's boxes and masks."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,7 +9,6 @@ import pyarrow.compute as pc
 
 from data_prep.errors import UserError
 from data_prep.events import Note, Reporter
-from data_prep.exports.labels import Labels
 from data_prep.packing.pack import PackOptions
 from data_prep.serialization import digest_of
 from data_prep.storage import Location
@@ -43,7 +43,7 @@ def evidence_notes(evidence: Mapping[str, str]) -> Iterator[str]:
 
 def label(
     source: Location,
-    tags: Location | None,
+    reading: PackOptions,
     destination: Destination,
     recipe: str | None,
     name: str | None,
@@ -53,17 +53,17 @@ def label(
 ) -> dict[str, Any]:
     folder = source.parent if source.exists() else source
     stem = as_name(f"label-{folder.name}")[:80]
-    options = PackOptions(skip_damaged=True, replace=True, tags=tags, to_label=True)
-    data = f"{stem}-{digest_of([str(source), str(tags)])[:8]}"
+    options = dataclasses.replace(reading, skip_damaged=True, replace=True, to_label=True)
+    data = f"{stem}-{digest_of([str(source), str(reading.tags)])[:8]}"
+    workspace.run(name or stem)
     workspace.create()
     if is_server(tracking_uri(workspace)):
         open_for_runs(workspace)
     with (workspace.features / data).lock_when_free():  # Another `label` of these photos might replace the dataset.
         dataset = pack_anywhere(source, data, options, workspace, report)
         if not pc.any(pc.greater(pc.list_value_length(dataset.index["tags"]), 0)).as_py():
-            raise UserError(
-                "No photo has a tag. Put the photos in a folder for each class, or give a table with --tags."
-            )
+            mend = "Put the photos in a folder for each class, or give a table with --tags."
+            raise UserError(" ".join(["No photo has a tag.", *dataset.manifest.notes[:1], mend]))
 
         # These come after packing, whose processes should not be forks of torch.
         from orchestrator.runs.execute import execute_run
@@ -78,15 +78,16 @@ def label(
         for note in notes:
             report(Note(note))
         workers = math.ceil(len(dataset.index) / IMAGES_A_WORKER)
-        task = Task(train_and_label, lambda run: StoredLabels(run.files).last_file.exists(), "train", workers)
+        task = Task(train_and_label, lambda run: StoredLabels(run.files).is_whole(len(dataset.index)), "train", workers)
         run, tracked = execute_run(task, name or hashed_name(stem, spec), recipe, spec, dataset, workspace, report)
         stored = StoredLabels(run.files)
-        labels = Labels(folder.name, spec.class_names, stored.photos, of_dataset(dataset).read)
-        evidence = dict(zip(spec.class_names, stored.evidence(), strict=False))
+        labels = of_dataset(dataset)._replace(folder=folder.name).labels(spec.classes, stored.photos)
+        summary = stored.summary()
+        evidence = dict(zip(spec.class_names, summary.evidence, strict=False))
         for note in evidence_notes(evidence):
             notes.append(note)
             report(Note(note))
         doubts = audit_classes(stored.photos, spec.class_names, list(evidence.values()))
-        written = destination.fill(labels, stored.tag_issues(), dataset.manifest.skipped, notes, doubts)
+        written = destination.fill(labels, summary.tag_issues, dataset.manifest.skipped, notes, doubts)
     judged = {"evidence": evidence, "doubtful_classes": [doubt._asdict() for doubt in doubts]}
     return {"run": run.folder.name, "recipe": recipe, "mlflow_run": tracked} | written | judged

@@ -6,10 +6,15 @@ import posixpath
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from data_prep.dataset import manifest
+import pyarrow.compute as pc
+
+from data_prep.dataset import index, manifest
+from data_prep.dataset.manifest import ClassEntry
 from data_prep.dataset.reader import Dataset
 from data_prep.dataset.records import as_unicode
 from data_prep.errors import BadFile, UserError
+from data_prep.exports.identities import Identity, category_ids, identities
+from data_prep.exports.labels import Labels, LabelStore
 from data_prep.limits import MAX_IMAGE_BYTES
 from data_prep.sources.files import SourceFiles
 from data_prep.sources.tree import Tree
@@ -21,6 +26,11 @@ class PhotoSet(NamedTuple):
     folder: str
     names: list[str]
     read: Callable[[int], bytes]
+    identities: list[Identity]
+
+    def labels(self, classes: Sequence[ClassEntry], found: LabelStore) -> Labels:
+        names = [entry.name for entry in classes]
+        return Labels(self.folder, names, found, self.read, category_ids(classes), self.identities)
 
 
 def of_dataset(dataset: Dataset, split: str | None = None) -> PhotoSet:
@@ -34,7 +44,9 @@ def of_dataset(dataset: Dataset, split: str | None = None) -> PhotoSet:
     names = [name for one in splits for name in one.rows["name"].to_pylist()]
     if len(set(names)) < len(names):
         names = [f"{one.name}/{name}" for one in splits for name in one.rows["name"].to_pylist()]
-    return PhotoSet(dataset.location.name, names, read)
+    if (listed_as := index.load_listed_as(dataset.location, dataset.manifest.index)) and split:
+        listed_as = list(itertools.compress(listed_as, pc.equal(dataset.index["split"], split).to_pylist()))
+    return PhotoSet(dataset.location.name, names, read, identities(names, listed_as))
 
 
 def _of_files(places: Sequence[Location]) -> PhotoSet:
@@ -55,7 +67,8 @@ def _of_files(places: Sequence[Location]) -> PhotoSet:
             raise BadFile(f"the file is over the limit of {MAX_IMAGE_BYTES / 1e9:g} GB")
         return SourceFiles(root).read(ordered[row])
 
-    return PhotoSet(root.name, list(map(as_unicode, ordered)), read)
+    names = list(map(as_unicode, ordered))
+    return PhotoSet(root.name, names, read, identities(names))
 
 
 def find_photos(given: Sequence[str], split: str | None, workspace: Workspace) -> PhotoSet:

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import math
-import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,9 +12,10 @@ import torch
 from data_prep.dataset.manifest import Skipped
 from data_prep.errors import BadFile, UserError
 from data_prep.events import Progress, Reporter
-from data_prep.exports.labels import LabelledPhoto, Labels, LabelStore
+from data_prep.exports.labels import LabelledPhoto, LabelStore
 from data_prep.parallel import Mapper, thread_map
 from data_prep.storage import locate
+from data_prep.storage.partial import temporary_folder
 from orchestrator.commands.destination import Destination
 from orchestrator.commands.photo_sets import PhotoSet
 from orchestrator.compute.cluster import cluster_address
@@ -91,9 +91,9 @@ def predict(
     report: Reporter,
 ) -> dict[str, Any]:
     run, total, done = Run.trained(workspace.run(name)), len(photos.names), 0
-    classes, skipped = run.spec.changed_for("predict", settings).class_names, list[Skipped]()
+    classes, skipped = run.spec.changed_for("predict", settings).classes, list[Skipped]()
     with contextlib.ExitStack() as stack:
-        store = LabelStore(locate(stack.enter_context(tempfile.TemporaryDirectory(prefix="wslab-"))))
+        store = LabelStore(locate(stack.enter_context(temporary_folder())))
         mapper: Mapper = map
         if total > FEW and cluster_address():
             stack.enter_context(connected())
@@ -114,4 +114,4 @@ def predict(
             report(Progress("Predicting", done := done + len(good) + len(bad), total))
         if len(skipped) == total:
             raise UserError(f"No image could be read, starting with {skipped[0].name}: {skipped[0].cause}.")
-        return {"run": name} | destination.fill(Labels(photos.folder, classes, store, photos.read), {}, skipped)
+        return {"run": name} | destination.fill(photos.labels(classes, store), {}, skipped)

@@ -25,9 +25,11 @@ def resolve_spec(
     describe: Callable[[str], backbone.BackboneInfo] = backbone.describe,
 ) -> ModelSpec:
     manifest = dataset.manifest
-    dataset.name_of("train")
+    training = dataset.split(dataset.name_of("train"))
     if not manifest.classes:
         raise UserError(f"{dataset.location} has no tags to learn from. Tag its images, and pack it again.")
+    if training.untagged() == len(training):
+        raise UserError(f"The training split of {dataset.location} has no tagged photo. Use `label`, which takes all.")
     config, notes = find_recipe(recipe).configure(settings, len(manifest.classes))
     info = describe(config.backbone)
     config, more_notes = find_method(config.method).resolve_config(config, dataset, info)
@@ -35,6 +37,8 @@ def resolve_spec(
     spec.check_sides()
     if (config.workers or 1) > (most := largest_batch(spec, dataset)):
         raise UserError(f"A batch of {most} images cannot be shared by {config.workers} workers. Lower workers=.")
+    if len(manifest.classes) == 1 and not training.untagged():
+        notes += ["With one class, tags cannot tell the object from what always goes with it. Expect worse maps."]
     for text in find_recipe(recipe).differences(dataset) + notes + more_notes:
         report(Note(text))
     return spec

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from data_prep.errors import UserError
-from data_prep.serialization import read_versioned
+from data_prep.serialization import read_json, read_versioned
 from data_prep.storage import Location
 from wsl_models.run import RunFiles, read_spec
 from wsl_models.spec import ModelSpec
@@ -36,7 +36,9 @@ class Run:
     @classmethod
     def load(cls, folder: Location) -> Run:
         if not (folder / FILE).exists():
-            raise UserError(f"There is no run {folder.name!r} in {folder.parent}. Check the name and the workspace.")
+            raise UserError(
+                f"There is no run {folder.name!r}, as {folder / FILE} is missing. Check the name and the workspace."
+            )
         metadata = read_versioned(folder / FILE, FORMAT_VERSION)
         return cls(folder, metadata["id"], metadata["recipe"], metadata["dataset"], read_spec(metadata))
 
@@ -44,13 +46,18 @@ class Run:
     def trained(cls, folder: Location) -> Run:
         run = cls.load(folder)
         if not run.files.model.exists():
-            raise UserError(f"The run {folder.name!r} has not finished training. Repeat its command to resume it.")
+            raise UserError(
+                f"The run {folder.name!r} has not finished training, and has no model/checkpoint.json. "
+                "Repeat its command to resume it."
+            )
         return run
 
     @classmethod
     def find_or_new(cls, folder: Location, recipe: str, dataset: str, spec: ModelSpec) -> Run:
         """The run of this name if it is the same run, or a new one. Nothing is written."""
         if not (folder / FILE).exists():
+            if RunFiles(folder).model.exists() or RunFiles(folder).checkpoint.exists():
+                raise UserError(f"{folder / FILE} is missing. Restore it, or delete {folder} to train again.")
             spec.config.require_startable()
             return cls(folder, uuid.uuid4().hex, recipe, dataset, spec)
         old = cls.load(folder)
@@ -64,4 +71,4 @@ class Run:
         (self.folder / FILE).write(json.dumps(metadata | self.spec.metadata(), indent=1).encode())
 
     def scores(self) -> dict[str, Any]:
-        return dict(json.loads(self.files.scores.read())) if self.files.scores.exists() else {}
+        return dict(read_json(self.files.scores)) if self.files.scores.exists() else {}

@@ -5,6 +5,7 @@ import re
 
 from data_prep.storage import Location, locate
 from orchestrator.compute.cluster import LOOPBACK
+from orchestrator.tracking import database
 from orchestrator.workspace import Workspace
 
 EXPERIMENT = "wslab"
@@ -13,7 +14,7 @@ UI_PORT = 5001
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    return os.environ.get(VARIABLE) or f"sqlite:///{workspace.tracking / 'mlflow.db'}"
+    return os.environ.get(VARIABLE) or f"sqlite:///{workspace.tracking / database.FILE}"
 
 
 def is_server(uri: str) -> bool:

@@ -10,7 +10,15 @@ from typing import Any
 
 from data_prep.errors import UserError
 from data_prep.events import Note, Reporter
-from orchestrator.tracking.address import VARIABLE, experiment_name, is_server, tracking_uri, without_secrets
+from orchestrator.tracking import database
+from orchestrator.tracking.address import (
+    VARIABLE,
+    experiment_name,
+    is_server,
+    local_store,
+    tracking_uri,
+    without_secrets,
+)
 from orchestrator.workspace import Workspace
 
 OUTAGE_SECONDS = 180
@@ -46,6 +54,8 @@ def retry[Value](call: Callable[[], Value], report: Reporter, seconds: float = O
         try:
             return call()
         except (MlflowException, OSError) as error:
+            if any(map(database.is_damage, _causes(error))):
+                raise
             if _is_disk_full(error):
                 raise UserError(
                     "The disk that holds MLflow's store is full. Free some space, and repeat the command."
@@ -68,7 +78,12 @@ def translated_errors(workspace: Workspace) -> Iterator[None]:
 
     try:
         yield
-    except MlflowException as error:
+    except Exception as error:
+        if any(map(database.is_damage, _causes(error))):
+            mend = "Move it away, and `wslab sync` logs its runs again"
+            raise UserError(f"MLflow's store {local_store(tracking_uri(workspace))} is damaged. {mend}.") from None
+        if not isinstance(error, MlflowException):
+            raise
         uri, stated = tracking_uri(workspace), re.search(r"error code (\d+)", str(error))
         status = int(stated[1]) if stated else error.get_http_status_code()
         if status == 401:

@@ -1,8 +1,8 @@
 """One MLflow run for each run, however often it resumes, with every step once."""
 
 import contextlib
+import functools
 import json
-import tempfile
 import threading
 import time
 from collections.abc import Mapping
@@ -11,7 +11,9 @@ from typing import Any
 
 from data_prep.errors import UserError
 from data_prep.events import Event, Metrics, Reporter, silent
+from data_prep.serialization import read_json
 from data_prep.storage import Location
+from data_prep.storage.partial import temporary_folder
 from orchestrator.runs.run import Run
 from orchestrator.tracking.address import link, without_secrets
 from orchestrator.tracking.errors import retry
@@ -37,7 +39,7 @@ def store_info(folder: Location, found: Any) -> None:
 
 
 def _stored_info(folder: Location, our_id: str) -> dict[str, Any]:
-    with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         if (info := json.loads((folder / INFO_FILE).read()))["tags"][RUN_TAG] == our_id:
             return dict(info)
     return {}
@@ -105,14 +107,18 @@ class RunLogger(MlflowRun):
         dataset = Dataset(Path(run.dataset).name, spec.dataset_digest, "local", json.dumps({"uri": run.dataset}))
         if not self.finished:
             self.client.log_inputs(self.id, [DatasetInput(dataset)])
-        # A resumed run reports its steps again, and MLflow would keep both values.
-        keys = () if self.finished else self.found.data.metrics
-        self._known = {(key, point.step) for key in keys for point in self.client.get_metric_history(self.id, key)}
         self._pending: list[Any] = []
         self._sending, self._over = threading.Lock(), threading.Event()
 
+    @functools.cached_property
+    def _known(self) -> set[tuple[str, int]]:
+        """A resumed run reports its steps again, and MLflow would keep both values."""
+        keys = self.found.data.metrics
+        return {(key, point.step) for key in keys for point in self.client.get_metric_history(self.id, key)}
+
     def start(self) -> None:
         super().start()
+        retry(lambda: self._known, self.report)  # Now, so that no step waits for MLflow.
         retry(self._log_spec, self.report, seconds=0)  # Shows now if artifacts cannot be stored.
         threading.Thread(target=self._send_often, daemon=True).start()
 
@@ -150,7 +156,7 @@ class RunLogger(MlflowRun):
         if ended and files.model.exists():
             return self.finish(as_stored=True)
         curves = files.checkpoint.metadata().get("curves", ()) if files.checkpoint.exists() else ()
-        for point in json.loads(files.curves.read()) if files.curves.exists() else curves:
+        for point in read_json(files.curves) if files.curves.exists() else curves:
             self._log(*point)
         self._send()
         self._log_spec()
@@ -160,23 +166,25 @@ class RunLogger(MlflowRun):
         """Log whatever MLflow lacks of the curves, then the scores, pictures and model."""
         self._over.set()
         scores, files = self.run.scores(), self.run.files
-        for point in json.loads(files.curves.read()) if files.curves.exists() else ():
+        for point in read_json(files.curves) if files.curves.exists() else ():
             self._log(*point)
         select = {f"final_select/{name}": value for name, value in scores.get("select", {}).items()}
         self._log(files.model.metadata()["step"], figures_in(scores) | scores.get("cost", {}) | select)
-        with tempfile.TemporaryDirectory() as folder:
+        with temporary_folder() as folder:
             Path(folder, "pictures").mkdir()
-            for entry in files.pictures.walk():
+            for entry in files.pictures.walk(lambda name: name.startswith(".")):
                 Path(folder, "pictures", entry.path).write_bytes((files.pictures / entry.path).read())
             Path(folder, "scores.json").write_text(json.dumps(scores))
             Path(folder, "model.json").write_text(json.dumps(files.model.metadata(), indent=1))
-            retry(lambda: self._send_results(scores, folder), self.report)
+            retry(lambda: self._send_results(scores, str(folder)), self.report)
         retry(lambda: self.end_as_stored(finished=True) if as_stored else self.end("FINISHED"), self.report)
 
     def _send_results(self, scores: dict[str, Any], folder: str) -> None:
         from orchestrator.mlflow_model import log_model
 
         self._send()
+        for key, value in self.run.files.model.metadata().get("used", {}).items():
+            self.client.set_tag(self.id, f"wslab.used.{key}", value)
         if (per_class := scores.get("per_class")) and not any(
             found.path == "per_class.json" for found in self.client.list_artifacts(self.id)
         ):

@@ -7,9 +7,14 @@ from typing import Any
 from filelock import FileLock
 
 from data_prep.storage import locate
+from orchestrator.tracking import database
 from orchestrator.tracking.address import experiment_name, is_server, tracking_uri
 from orchestrator.tracking.errors import translated_errors
 from orchestrator.workspace import Workspace, mark
+
+
+def _was_ours(address: str) -> bool:
+    return address.startswith("file:") and address.endswith("/mlflow/artifacts")
 
 
 def open_store(workspace: Workspace) -> tuple[Any, str]:
@@ -22,12 +27,16 @@ def open_store(workspace: Workspace) -> tuple[Any, str]:
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     folder, uri = workspace.tracking, tracking_uri(workspace)
     mark(locate(folder))
+    file, artifacts = folder / database.FILE, None if is_server(uri) else (folder / "artifacts").as_uri()
     with translated_errors(workspace), FileLock(folder / "store.lock"):
+        if is_own := uri == f"sqlite:///{file}":
+            database.prepare(file)
         client = mlflow.MlflowClient(uri)
         if (experiment := client.get_experiment_by_name(experiment_name())) is None:
-            artifacts = None if is_server(uri) else (folder / "artifacts").as_uri()
             tags = {"mlflow.experimentKind": "custom_model_development"}
             return client, client.create_experiment(experiment_name(), artifacts, tags)
+        if is_own and artifacts and artifacts != (old := experiment.artifact_location) and _was_ours(old):
+            database.follow_move(file, old, artifacts)
         if experiment.lifecycle_stage != "active":
             client.restore_experiment(experiment.experiment_id)
         return client, experiment.experiment_id

@@ -1,6 +1,7 @@
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pillow_heif
 import pytest
@@ -153,3 +154,13 @@ def test_only_a_jpeg_that_nothing_could_turn_is_sized_without_pillow(mode, orien
 
     assert images._bare_jpeg_size(data) == (None if orientation or mode == "CMYK" else (width, 7))
     assert images._bare_jpeg_size(data[: width % 60]) is None
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize(("suffix", "channels"), [(".png", 1), (".tif", 1), (".png", 3), (".tif", 3)])
+def test_fewer_bits_in_a_16_bit_file_keep_their_contrast(bits, suffix, channels):
+    true = np.array(picture())[..., :channels]
+    data = cv2.imencode(suffix, (true[..., ::-1] * ((2**bits - 1) / 255)).round().astype(np.uint16))[1].tobytes()
+
+    for pixels in (np.array(images.decode(data)), images.checked_pixels(data, 32)):
+        np.testing.assert_array_equal(pixels, np.broadcast_to(true, (30, 40, 3)))

@@ -86,7 +86,7 @@ def test_a_segmentation_run_is_scored_later_and_writes_masks(tiny_voc, tiny_back
     status, output, _ = cli("eval", "s", "--masks", "masks", "test_scales=1")
     assert (status, len(os.listdir("masks"))) == (0, 5)
     assert "cam_miou" in output
-    assert "is in use" in cli("eval", "s", "--pseudo-labels", "masks")[2]
+    assert "holds the results of `eval` (masks" in cli("eval", "s", "--pseudo-labels", "masks")[2]
 
     result = json.loads(cli(*train)[1])
     client, (tracked,) = tracked_runs()

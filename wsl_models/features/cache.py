@@ -27,7 +27,7 @@ from wsl_models.features.quantize import Quantizer
 from wsl_models.features.views import View
 from wsl_models.runtime.distributed import WorkerGroup
 
-VERSION = 2
+VERSION = 3
 """Raise this when the same settings come to give other features."""
 CHUNK_BYTES = int(os.environ.get("WSLAB_CHUNK_BYTES") or 4_000_000)
 """The variable lets a rehearsal with tiny features have as many chunks as a real run."""
@@ -168,7 +168,7 @@ class FeatureCache:
         return stored
 
     def _mend(self, chunk: int) -> NDArray[np.uint8]:
-        """The cache may be deleted at any time."""
+        """The cache may be deleted or damaged at any time."""
         with self._mending:
             data = b"".join(self._compute(self.files.rows_of(chunk).tolist(), WorkerGroup(self.backbone.device)))
             self.files.write(chunk, data)

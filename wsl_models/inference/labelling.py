@@ -2,24 +2,36 @@
 
 import json
 from collections.abc import Iterator
-from itertools import batched, groupby
+from itertools import batched, groupby, islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from data_prep.dataset.reader import Split
 from data_prep.events import with_progress
 from data_prep.exports.labels import LabelledPhoto, LabelStore, TagIssue
+from data_prep.images import decode
+from data_prep.storage import Location
+from data_prep.storage.checked import read_checked, write_checked
 from wsl_models import run
 from wsl_models.context import RunContext
 from wsl_models.inference.prediction import Prediction
 from wsl_models.inference.tag_audit import audit_tags
 from wsl_models.runtime.distributed import core_map
+from wsl_models.scoring import pictures
 from wsl_models.spec import ModelSpec
 
-VERSION = 2
+VERSION = 3
 """Raise this when the same model comes to give other labels."""
 PHOTOS_A_PART = 100
 """An interruption loses at most this many of a worker's photos."""
+
+
+class Summary(NamedTuple):
+    evidence: list[str]
+    """For each class, what the model goes by, if it chose."""
+    tag_issues: dict[int, TagIssue]
 
 
 class StoredLabels:
@@ -27,15 +39,25 @@ class StoredLabels:
 
     def __init__(self, files: run.RunFiles) -> None:
         self.folder = files.folder / f"labels-{VERSION}"
-        self.photos, self.last_file = LabelStore(self.folder), self.folder / "tag-issues.json"
-        self.evidence_file, self.scratch = self.folder / "evidence.json", self.folder / "scratch"
+        self.photos, self.scratch = LabelStore(self.folder), self.folder / "scratch"
+        self._summary = self.folder / "summary"
 
-    def evidence(self) -> list[str]:
-        """For each class, what the model goes by, if it chose."""
-        return list(json.loads(self.evidence_file.read())) if self.evidence_file.exists() else []
+    def is_whole(self, photos: int) -> bool:
+        return read_checked(self._summary) is not None and len(self.photos.rows()) == photos
 
-    def tag_issues(self) -> dict[int, TagIssue]:
-        return {int(row): TagIssue(*issue) for row, issue in json.loads(self.last_file.read()).items()}
+    def finish(self, summary: Summary) -> None:
+        self.scratch.delete()
+        write_checked(self._summary, json.dumps(summary).encode())
+
+    def summary(self) -> Summary:
+        evidence, issues = json.loads(read_checked(self._summary) or b"")
+        return Summary(evidence, {int(row): TagIssue(*issue) for row, issue in issues.items()})
+
+
+def _draw(stored: StoredLabels, split: Split, names: list[str], folder: Location) -> None:
+    for photo in islice((photo for photo in stored.photos if photo.objects), pictures.PICTURES):
+        picture = pictures.of_objects(decode(split.image(photo.row), pictures.WIDTH), photo, names)
+        (folder / f"labelled-{photo.row}.png").write(picture)
 
 
 def train_and_label(spec: ModelSpec, files: run.RunFiles, context: RunContext) -> None:
@@ -48,7 +70,7 @@ def train_and_label(spec: ModelSpec, files: run.RunFiles, context: RunContext) -
             files.model.save(pipeline.model.state_dict(), files.model.metadata())
 
     objects = pipeline.labeller(context, split, stored.scratch, save)
-    done = group.from_first(lambda: {photo.row for photo in stored.photos})
+    done = group.from_first(stored.photos.rows)
     embeddings = torch.empty(len(rows), spec.backbone.width, dtype=torch.float16)
 
     def predictions(each: Iterator[Prediction]) -> Iterator[Prediction]:
@@ -69,7 +91,5 @@ def train_and_label(spec: ModelSpec, files: run.RunFiles, context: RunContext) -
             stored.photos.add(part)
     found = group.gather(audit_tags(embeddings.to(group.device), split, rows, len(spec.classes)))
     if group.rank == 0:
-        stored.scratch.delete()
-        if evidence := pipeline.evidence():
-            stored.evidence_file.write(json.dumps(evidence).encode())
-        stored.last_file.write(json.dumps({row: issue for some in found for row, issue in some.items()}).encode())
+        _draw(stored, split, spec.class_names, files.pictures)
+        stored.finish(Summary(pipeline.evidence(), {row: issue for some in found for row, issue in some.items()}))

@@ -48,7 +48,8 @@ def description(pipeline: Pipeline, size: Size) -> dict[str, Any]:
     }
 
 
-def to_onnx(pipeline: Pipeline, size: Size) -> bytes:
+def to_onnx(pipeline: Pipeline, size: Size, source: str) -> bytes:
+    """`source` stands for the weights and the settings."""
     from timm.models import vision_transformer
 
     network, example = _Network(pipeline).eval(), torch.zeros(2, *size[::-1], 3, dtype=torch.uint8)
@@ -70,7 +71,8 @@ def to_onnx(pipeline: Pipeline, size: Size) -> bytes:
         names: dict[str, Any] = {"input_names": ["images"], "output_names": ["maps", "classes"]}
         program = torch.onnx.export(network, (example,), **names, dynamic_shapes=({0: "batch"},), verbose=False)
     assert program is not None
-    program.model.metadata_props.update({key: json.dumps(value) for key, value in description(pipeline, size).items()})
+    metadata = description(pipeline, size) | {"source": source}
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Tracebacks, with this machine's paths.
     return bytes(program.model_proto.SerializeToString())

@@ -12,7 +12,8 @@ from data_prep.events import Reporter, with_progress
 from data_prep.images import opened
 from data_prep.parallel import thread_map
 from data_prep.sources.lines import by_commas
-from data_prep.sources.tree import Tree, fold, tidy
+from data_prep.sources.tree import Tree, tidy
+from data_prep.sources.words import fold
 from data_prep.storage import Location
 from wsl_models.metrics.counts import Counts, count_image
 

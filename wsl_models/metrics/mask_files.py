@@ -10,7 +10,8 @@ from data_prep.images import is_image_name
 from data_prep.masks import ClassImage, Mask, voc_colour
 from data_prep.parallel import thread_map
 from data_prep.sources.files import SourceFiles
-from data_prep.sources.tree import Tree, fold
+from data_prep.sources.tree import Tree
+from data_prep.sources.words import fold
 from data_prep.storage import Location
 from wsl_models.metrics.map_files import find_maps
 from wsl_models.metrics.segmentation import MaskCounts

@@ -29,8 +29,11 @@ def fetch(source: str, setting: str, revision: str | None = None, file: str = WE
         try:
             path = hf_hub_download(source, file, revision=revision)
         except Exception as error:  # The hub's client raises many kinds, which vary with its version.
+            mend = f"set {setting}= to a folder that holds the model"
+            if revision:  # A stored run needs this very one, and takes no other.
+                mend = "copy Hugging Face's cache (HF_HOME) from a machine that has it"
+            cause = type(error).__name__
             raise UserError(
-                f"Cannot download {source} from huggingface.co ({type(error).__name__}). "
-                f"Check the network, or set {setting}= to a folder that holds the model."
+                f"Cannot download {source} from huggingface.co ({cause}). Check the network, or {mend}."
             ) from None
     return Path(path), Path(path).parent.name

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from data_prep.dataset.reader import Truth
+from data_prep.exports.labels import LabelledPhoto
 from data_prep.masks import IGNORE, PALETTE, Mask
 from wsl_models.metrics.boxes import largest_box
 from wsl_models.metrics.protocol import FRAME, normalise, to_levels
@@ -44,15 +45,24 @@ def side_by_side(panels: dict[str, Image.Image]) -> bytes:
     return buffer.getvalue()
 
 
+def _painted(photo: Image.Image, mask: Mask) -> Image.Image:
+    colours = Image.fromarray(mask.astype(np.uint8)).resize(photo.size, Image.Resampling.NEAREST)
+    colours.putpalette(PALETTE)
+    return over(photo, colours)
+
+
 def of_masks(photo: Image.Image, tags: list[str], cam: NDArray[np.float32], masks: dict[str, Mask | None]) -> bytes:
     photo = thumbnail(photo)
     panels = {f"tags: {', '.join(tags)}": photo, "CAM": heat(photo, cam)}
-    for caption, mask in masks.items():
-        if mask is not None:
-            colours = Image.fromarray(mask.astype(np.uint8)).resize(photo.size, Image.Resampling.NEAREST)
-            colours.putpalette(PALETTE)
-            panels[caption] = over(photo, colours)
-    return side_by_side(panels)
+    return side_by_side(
+        panels | {caption: _painted(photo, mask) for caption, mask in masks.items() if mask is not None}
+    )
+
+
+def of_objects(photo: Image.Image, found: LabelledPhoto, names: list[str]) -> bytes:
+    photo, numbers = thumbnail(photo), found.numbered()
+    tags = ", ".join(names[tag] for tag in found.tags or ())
+    return side_by_side({f"tags: {tags}": photo, f"objects: {len(found.objects)}": _painted(photo, numbers)})
 
 
 def of_boxes(photo: Image.Image, maps: dict[str, NDArray[np.float32]], threshold: float, truth: Truth) -> bytes:

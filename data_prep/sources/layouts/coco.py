@@ -8,14 +8,17 @@ from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from data_prep.errors import UserError
-from data_prep.geometry import Box
-from data_prep.packing.splits import kind_of
+from data_prep.geometry import Box, Size
+from data_prep.packing.splits import kind_of, split_in
 from data_prep.sources.layouts.coco_masks import CocoShapes, Outline, compact
 from data_prep.sources.lines import integer, number, of_year, only
 from data_prep.sources.sample import ClassInfo, Sample, Source
-from data_prep.sources.tree import Tree, left_out, tidy
+from data_prep.sources.tags import TagOptions, nothing_note
+from data_prep.sources.tree import Tree, left_out, stem, tidy
+from data_prep.sources.words import listed
 
 _FILE = re.compile(r"(?:.*/)?(?:instances_([a-z_-]*)(\d*)|_annotations\.coco)\.json", re.IGNORECASE)
+_KEYS = b"images", b"annotations", b"categories"
 
 
 class Item(NamedTuple):
@@ -26,41 +29,89 @@ class Item(NamedTuple):
     outline: Outline | None
 
 
+class Listed(NamedTuple):
+    id: int | str
+    file_name: str
+    frame: Size
+
+
 class Document(NamedTuple):
     categories: dict[int, str]
-    images: dict[str, tuple[str, tuple[int, int]]]
+    parents: set[str]
+    """The names of supercategories."""
+    images: dict[str, Listed]
     items: list[Item]
 
 
+class File(NamedTuple):
+    path: str
+    split: str
+    folder: str
+    """That its name suggests for the images."""
+
+
+def has_usual_names(tree: Tree) -> bool:
+    return not tree.chosen and any(map(_FILE.fullmatch, tree.others))
+
+
+def _under_any_name(tree: Tree) -> list[str]:
+    """A JSON file that is named after an image describes only that."""
+    stems = set(map(stem, tree.images))
+    paths = [tree.chosen] if tree.chosen else [path for path in tree.others if stem(stem(path)) not in stems]
+    files = ((path, tree.read(path).replace(b"\0", b"")) for path in paths if path.lower().endswith(".json"))
+    return [path for path, data in files if all(re.search(rb'"%s"\s*:\s*\[' % key, data) for key in _KEYS)]
+
+
 def recognise(tree: Tree) -> bool:
-    return any(map(_FILE.fullmatch, tree.others))
+    return has_usual_names(tree) or bool(_under_any_name(tree))
 
 
-def read(tree: Tree) -> Source:
-    matches = [match for path in tree.others if (match := _FILE.fullmatch(path))]
-    matches = of_year({match: match[2] or posixpath.basename(match[0]) for match in matches}, tree.year, "COCO")
-    only(sorted({match[2] or "" for match in matches}), "years of COCO", "Choose one with --year.")
-    documents = {match: _load(tree, match[0]) for match in matches}
+def _files(tree: Tree) -> list[File]:
+    if has_usual_names(tree):
+        matches = [match for path in tree.others if (match := _FILE.fullmatch(path))]
+        matches = of_year({match: match[2] or posixpath.basename(match[0]) for match in matches}, tree.year, "COCO")
+        only(sorted({match[2] or "" for match in matches}), "years of COCO", "Choose one with --year.")
+        return [
+            File(m[0], (m[1] or posixpath.basename(posixpath.dirname(m[0]))).lower(), f"{m[1] or ''}{m[2] or ''}")
+            for m in matches
+        ]
+    paths = of_year({path: posixpath.basename(path) for path in _under_any_name(tree)}, tree.year, "COCO")
+    splits = {path: split_in(f"{stem(path)} {posixpath.dirname(path)}") or "" for path in paths}
+    if len(set(filter(None, splits.values()))) < len(splits):
+        only(paths, "COCO files", "Give one of them with --tags, or name them train.json and val.json.")
+    return [File(path, split if len(paths) > 1 else "", split) for path, split in splits.items()]
 
+
+def _classes(documents: dict[File, Document], options: TagOptions) -> tuple[dict[int, str], list[str]]:
+    """Less those that mean no object, and those that only group others, as Roboflow's first does."""
     names: dict[int, str] = {}
-    for match, document in documents.items():
+    for file, document in documents.items():
         for key, name in document.categories.items():
             if names.setdefault(key, name) != name:
                 raise UserError(
-                    f"Category {key} is {names[key]!r} in one file and {name!r} in {match[0]}. Make them agree."
+                    f"Category {key} is {names[key]!r} in one file and {name!r} in {file.path}. Make them agree."
                 )
-    label_of = {key: label for label, key in enumerate(sorted(names))}
+    items = [item for document in documents.values() for item in document.items]
+    used, drawn = Counter(i.category for i in items), {i.category for i in items if i.edges or i.outline}
+    groups = {names[key] for key in used}.union(*(document.parents for document in documents.values()))
+    grouping = {key for key in names if key not in used and names[key] in groups}
+    nothing = {key for key in used if options.means_nothing(names[key]) and (options.none or key not in drawn)}
+    notes = left_out((f"{names[key]} ({key})" for key in grouping), "categories that only group others")
+    notes += nothing_note(Counter({names[key]: used[key] for key in nothing}))
+    return {key: names[key] for key in sorted(names.keys() - grouping - nothing)}, notes
 
-    samples = []
-    for match, document in documents.items():
-        split = (match[1] or posixpath.basename(posixpath.dirname(match[0]))).lower()
+
+def read(tree: Tree) -> Source:
+    documents = {file: _load(tree, file.path) for file in _files(tree)}
+    names, notes = _classes(documents, tree.tag_options)
+    label_of, samples = {key: label for label, key in enumerate(names)}, []
+    for (path, split, folder), document in documents.items():
         named = kind_of(split) or (len(documents) > 1 and re.fullmatch(r"[\w-]+", split))
-        folders = (f"{match[1] or ''}{match[2] or ''}", posixpath.dirname(match[0]), "")
-        samples += _samples(tree, document, split if named else None, folders, label_of)
-    notes = left_out(set(tree.images) - {sample.image for sample in samples}, "images that the JSON does not list")
+        samples += _samples(tree, document, split if named else None, (folder, posixpath.dirname(path), ""), label_of)
+    notes += left_out(set(tree.images) - {sample.image for sample in samples}, "images that the JSON does not list")
     uses = Counter(names.values())
-    classes = [ClassInfo(names[k] if uses[names[k]] == 1 else f"{names[k]} ({k})", str(k)) for k in label_of]
-    return Source(classes, samples, notes)
+    classes = [ClassInfo(name if uses[name] == 1 else f"{name} ({key})", str(key)) for key, name in names.items()]
+    return Source(classes, samples, notes, listed(file.path for file in documents))
 
 
 def _key(value: Any) -> str:
@@ -79,15 +130,20 @@ def _compact(node: dict[str, Any]) -> Any:
     return Item(_key(node["image_id"]), integer(node["category_id"]), edges, crowd, compact(node.get("segmentation")))
 
 
+def _listed(image: dict[str, Any]) -> Listed:
+    key, frame = image["id"], (integer(image.get("width") or 0), integer(image.get("height") or 0))
+    if not isinstance(image["file_name"], str):
+        raise ValueError("an image's file_name is not text")
+    return Listed(key if isinstance(key, str) else integer(key), image["file_name"], frame)
+
+
 def _load(tree: Tree, path: str) -> Document:
     try:
         content = json.loads(tree.read(path), object_hook=_compact)
         document = Document(
             {integer(category["id"]): str(category["name"]).strip() for category in content["categories"]},
-            {
-                _key(image["id"]): (tidy(image["file_name"]), (integer(image["width"]), integer(image["height"])))
-                for image in content["images"]
-            },
+            {str(c.get("supercategory")) for c in content["categories"] if c.get("supercategory") != c["name"]},
+            {_key(image["id"]): _listed(image) for image in content["images"]},
             content["annotations"],
         )
         if not all(category["name"] or category["name"] == 0 for category in content["categories"]):
@@ -110,10 +166,12 @@ def _samples(
 ) -> list[Sample]:
     by_image = defaultdict(list)
     for item in document.items:
-        by_image[item.image].append(item)
+        if item.category in label_of:
+            by_image[item.image].append(item)
     has_masks = any(item.outline for item in document.items)
     samples = []
-    for key, (name, frame) in document.images.items():
+    for key, (image_id, file_name, frame) in document.images.items():
+        name = tidy(file_name)
         tried = [posixpath.join(folder, name) for folder in folders]
         found = next(filter(None, map(tree.search, tried)), None) or tree.search(name, name.count("/"))
         items = by_image.get(key, ())
@@ -125,6 +183,7 @@ def _samples(
             tuple(Box(*item.edges, label_of[item.category], item.crowd) for item in items if item.edges),
             frame if min(frame) > 0 else None,
             fault=f"its name fits both {found[0]} and {found[1]}" if len(found) > 1 else None,
+            listed_as=(image_id, file_name),
         )
         if has_masks:
             shapes = [(label_of[item.category], item.outline) for item in items if item.outline]

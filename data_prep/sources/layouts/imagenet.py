@@ -13,7 +13,8 @@ from data_prep.sources.layouts.imagenet_archives import UNPACKED_TRAIN, VAL_IMAG
 from data_prep.sources.layouts.voc_xml import Annotation, Item, read_annotations
 from data_prep.sources.lines import by_commas, by_spaces, number, only, parse_lines
 from data_prep.sources.sample import ClassInfo, Sample, Source
-from data_prep.sources.tree import Tree, fold, left_out, stem
+from data_prep.sources.tree import Tree, left_out, stem
+from data_prep.sources.words import fold
 
 _SYNSET = re.compile(r"n\d{8}")
 _VAL_FOLDER = re.compile(r"(.*/|)ilsvrc\d{4}_img_val/.+", re.IGNORECASE)

@@ -14,7 +14,8 @@ from data_prep.parallel import Mapper
 from data_prep.sources.archives import Member, list_members, read_members
 from data_prep.sources.files import File
 from data_prep.sources.layouts.voc_xml import Annotation, parse_annotation
-from data_prep.sources.tree import Tree, fold, stem
+from data_prep.sources.tree import Tree, stem
+from data_prep.sources.words import fold
 from data_prep.storage import Location
 
 TRAIN_FOLDER = r"(?:train|ilsvrc\d{4}_img_train)"

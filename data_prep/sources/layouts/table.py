@@ -1,28 +1,32 @@
-"""A CSV or TSV of images and their tags."""
+"""A table of images and their tags: CSV, TSV, JSON Lines or Parquet."""
 
 import posixpath
-import re
 from collections import defaultdict
 
 from data_prep.errors import UserError
 from data_prep.images import is_image_name
-from data_prep.packing.splits import kind_of
-from data_prep.sources.class_names import ClassNames
-from data_prep.sources.layouts.table_rows import Table, find_table
+from data_prep.packing.splits import kind_of, split_in
+from data_prep.sources.class_names import Tagged, tagged_source
+from data_prep.sources.layouts.table_rows import JSON_LINES, PARQUET, TEXT, Table, find_table
 from data_prep.sources.layouts.table_tags import read_tags
 from data_prep.sources.lines import only
-from data_prep.sources.sample import Sample, Source
-from data_prep.sources.tree import Tree, fold, left_out, stem, tidy
+from data_prep.sources.sample import Source
+from data_prep.sources.tree import Tree, left_out, stem, tidy
+from data_prep.sources.words import fold
+
+SUFFIXES = TEXT + JSON_LINES + PARQUET
 
 
 def _paths(tree: Tree) -> list[str]:
     if tree.chosen:
         if tree.chosen.lower().endswith((".xlsx", ".xls", ".ods", ".numbers")):
             raise UserError(f"{tree.chosen} is a workbook. Save it as CSV UTF-8, and give that file.")
-        if not tree.chosen.lower().endswith((".csv", ".tsv", ".txt")) or tree.chosen not in tree.files:
-            raise UserError(f"{tree.chosen} is not a CSV or TSV file. Give the dataset's folder.")
+        if not tree.chosen.lower().endswith((*SUFFIXES, ".txt")) or tree.chosen not in tree.files:
+            raise UserError(
+                f"{tree.chosen} is not a CSV, TSV, JSON Lines, Parquet or COCO file. Give the dataset's folder."
+            )
         return [tree.chosen]
-    return [path for path in tree.others if path.lower().endswith((".csv", ".tsv")) and path.count("/") <= 2]
+    return [path for path in tree.others if path.lower().endswith(SUFFIXES) and path.count("/") <= 2]
 
 
 def recognise(tree: Tree) -> bool:
@@ -33,36 +37,28 @@ def read(tree: Tree) -> Source:
     tables = {path: table for path in _paths(tree) if (table := find_table(tree, path))}
     if not tables:
         raise UserError(f"No column of {tree.chosen} names an image under {tree.root}. Put it beside the images.")
-    file_splits = {path: _split_in_name(path) if len(tables) > 1 else None for path in tables}
+    file_splits = {p: split_in(f"{stem(p)} {posixpath.dirname(p)}") if len(tables) > 1 else None for p in tables}
     if not all(file_splits.values()):
         only(sorted(tables), "tables", "Give one of them as the source, or name them train.csv and val.csv.")
 
-    names: list[str] = []
+    read_from = {path: read_tags(table, tree.tag_options) for path, table in tables.items()}
     tags: dict[tuple[str, str | None], list[str]] = defaultdict(list)
-    for path, table in tables.items():
-        tagged = read_tags(table)
-        names += tagged.classes
-        images = _resolve(tree, table, posixpath.dirname(path), file_splits[path])
-        for image, row_tags, split in zip(images, tagged.tags, tagged.splits, strict=True):
+    for path, found in read_from.items():
+        images = _resolve(tree, tables[path], posixpath.dirname(path), file_splits[path])
+        for image, row_tags, split in zip(images, found.tags, found.splits, strict=True):
             if image:
                 tags[image, split or file_splits[path]] += row_tags
-                names += row_tags
     # With a row for each tag, the split may be written on one of an image's rows only.
     for image, split in list(tags):
         if split and (image, None) in tags:
             tags[image, split] += tags.pop((image, None))
     only_train = all(split is None or kind_of(split) == "train" for _, split in tags)
-    classes = ClassNames(names)
-    samples = [
-        Sample(image, image, None if only_train else split, classes.tags(t)) for (image, split), t in tags.items()
-    ]
-    notes = left_out(set(tree.images) - {sample.image for sample in samples}, "images that the table does not list")
-    return Source(classes.infos, samples, notes)
-
-
-def _split_in_name(path: str) -> str | None:
-    words = re.split(r"[\W_]+", f"{stem(path)} {posixpath.dirname(path)}".lower())
-    return next(filter(kind_of, words), None)
+    photos = [Tagged(image, image, None if only_train else split, some) for (image, split), some in tags.items()]
+    origin = " and ".join(f"{found.origin} of {path}" for path, found in read_from.items())
+    source = tagged_source(photos, tree.tag_options, origin, (c for found in read_from.values() for c in found.classes))
+    source.notes += [note for found in read_from.values() for note in found.notes]
+    source.notes += left_out(set(tree.images) - {image for image, _ in tags}, "images that the table does not list")
+    return source
 
 
 def _resolve(tree: Tree, table: Table, folder: str, split: str | None) -> list[str | None]:

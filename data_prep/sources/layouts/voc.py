@@ -11,7 +11,8 @@ from data_prep.masks import ClassImage, Colour, voc_colour
 from data_prep.sources.layouts.voc_xml import Annotation, read_annotations
 from data_prep.sources.lines import integer, of_year, only, parse_lines
 from data_prep.sources.sample import ClassInfo, Sample, Source
-from data_prep.sources.tree import Tree, fold, left_out, stem, tidy
+from data_prep.sources.tree import Tree, left_out, stem, tidy
+from data_prep.sources.words import fold
 
 CLASSES = [
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog",

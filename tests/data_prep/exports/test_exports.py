@@ -13,15 +13,15 @@ from PIL import Image
 from pycocotools.coco import COCO
 from torchvision.datasets import VOCDetection, VOCSegmentation
 
-from data_prep.errors import UserError
 from data_prep.exports import choose_exports
+from data_prep.exports.identities import identities
 from data_prep.exports.instances import outline
 from data_prep.exports.labels import LabelledPhoto, Labels, LabelStore
 from data_prep.exports.writing import flat_names
 from data_prep.exports.yolo import one_ring
 from data_prep.storage import locate
 from data_prep.storage.output_folder import OutputFolder
-from tests.helpers import edges, encoded, packed, picture, rows, write
+from tests.helpers import edges, encoded, packed, picture, rows, tags
 
 CLASSES = ["no", 'R&D <"cat">']
 
@@ -32,28 +32,32 @@ def in_two_pieces():
     return inside
 
 
+def export(folder, classes):
+    """A photo that is stored on its side, whose object is worked out at half size, and a photo with nothing."""
+    files, names = (
+        [encoded(picture(size=(80, 60)), orientation=6), encoded(picture(), "TIFF")],
+        ["a b/x.jpg", "a b/X.tif"],
+    )
+    store, exports = LabelStore(locate(folder / "spool")), choose_exports(["all"])
+    found = outline(in_two_pieces(), (60, 80), len(classes) - 1, 0.75)
+    store.add([LabelledPhoto(0, names[0], (60, 80), [found]), LabelledPhoto(1, names[1], (40, 30), [])])
+    labels = Labels("photos", classes, store, files.__getitem__, range(1, len(classes) + 1), identities(names))
+    with (out := OutputFolder(locate(folder / "out"), [top for top, _ in exports], "a test")).replacing():
+        for top, write_to in exports:
+            write_to(labels, out, top)
+    return folder / "out"
+
+
 @pytest.fixture
 def exported(tmp_path):
-    """A photo that is stored on its side, whose object is worked out at half size, and a photo with nothing."""
-    files = [encoded(picture(size=(80, 60)), orientation=6), encoded(picture(), "PNG")]
-    store, exports = LabelStore(locate(tmp_path / "spool")), choose_exports(["all"])
-    store.add(
-        [
-            LabelledPhoto(0, "a b/x.jpg", (60, 80), [outline(in_two_pieces(), (60, 80), 1, 0.75)]),
-            LabelledPhoto(1, "a b/X.png", (40, 30), []),
-        ]
-    )
-    with OutputFolder(locate(tmp_path / "out"), [export.top for export in exports]) as out:
-        for export in exports:
-            export.write(Labels("photos", CLASSES, store, files.__getitem__), out, export.top)
-    return tmp_path / "out"
+    return export(tmp_path, CLASSES)
 
 
 def test_coco(exported):
     coco, boxes = COCO(exported / "coco.json"), COCO(exported / "coco-boxes.json")
     (found,) = coco.anns.values()
 
-    assert [image["file_name"] for image in coco.imgs.values()] == ["a b/x.jpg", "a b/X.png"]
+    assert [image["file_name"] for image in coco.imgs.values()] == ["a b/x.jpg", "a b/X.tif"]
     assert (found["bbox"], found["score"], coco.cats[found["category_id"]]["name"]) == (
         [6, 20, 48, 40],
         0.75,
@@ -104,7 +108,9 @@ def test_label_studio(exported):
     tools = {tool.get("name"): tool for tool in ElementTree.parse(exported / "label-studio/config.xml").getroot()}
     box, _ = results = task["predictions"][0]["result"]
 
-    assert (task["data"]["image"], empty["predictions"][0]["result"]) == ("/data/local-files/?d=photos/a%20b/x.jpg", [])
+    shown = [Image.open(exported / t["data"]["image"].removeprefix("/data/local-files/?d=")) for t in (task, empty)]
+    assert [(image.format, image.size) for image in shown] == [("JPEG", (60, 80)), ("JPEG", (40, 30))]
+    assert (task["data"]["name"], empty["predictions"][0]["result"]) == ("a b/x.jpg", [])
     assert [box["value"][key] for key in ("x", "y", "width", "height")] == [10, 25, 80, 50]
     for result in results:
         tool = tools[result["from_name"]]
@@ -132,22 +138,33 @@ def test_an_outline_has_its_masks_box_at_any_size_and_one_ring_keeps_every_corne
     }
 
 
-def test_only_our_own_unchanged_files_are_replaced_or_removed(tmp_path):
-    def fill(**files):
-        with OutputFolder(locate(tmp_path), ["top"]) as out:
-            for name, content in files.items():
-                out.write(f"top/{name}", content)
+def test_names_that_a_format_has_a_meaning_for_stay_classes(tmp_path):
+    out = export(tmp_path, names := ["08", "1e3", "#1", "a_b", "Background", "a:b"])
+    again = packed(out / "voc", tmp_path / "again")
 
-    write(tmp_path, {"top/theirs": "1"})
-    with pytest.raises(UserError, match="theirs was not written by wslab"):
-        fill(a=b"1")
-    (tmp_path / "top/theirs").unlink()
-    fill(a=b"1", b=b"1")
-    write(tmp_path, {"top/theirs": "1"})
-    fill(a=b"2")
-    assert {path.name: path.read_text() for path in (tmp_path / "top").iterdir()} == {"a": "2", "theirs": "1"}
-    with pytest.raises(UserError, match="theirs was not written"):
-        fill(theirs=b"2")
-    write(tmp_path, {"top/a": "edited"})
-    with pytest.raises(UserError, match="a was changed"):
-        fill(a=b"3")
+    assert again.class_names == ["08", "1e3", "_1", "a_b", "Background_", "a_b_"]
+    assert list(tags(again).values()).count(["a_b_"]) == 1
+    assert (out / "yolo/data.yaml").read_text().splitlines()[3:5] == ['  0: "08"', '  1: "1e3"']
+    assert packed(out / "yolo", tmp_path / "yolo").class_names == names
+
+
+def test_past_a_palettes_room_each_class_has_its_own_8_bit_colour(tmp_path):
+    out = export(tmp_path, [f"c{at}" for at in range(600)])
+    colours = [line.split(":")[1] for line in (out / "voc/labelmap.txt").read_text().splitlines()]
+    masks = [Image.open(file) for file in (out / "voc/SegmentationClass").iterdir()]
+    painted = {",".join(map(str, colour)) for mask in masks for _, colour in mask.getcolors()}
+
+    assert (len(set(colours)), {mask.mode for mask in masks}, painted) == (601, {"RGB"}, {colours[0], colours[600]})
+
+
+@given(st.lists(st.text(min_size=1), unique=True), st.integers(0, 9))
+def test_more_photos_change_no_id(names, count):
+    before, after = identities(names[count:]), identities(names)
+
+    assert (before, len({key for key, _ in after})) == (after[count:], len(names))
+
+
+def test_the_users_ids_stay_unless_two_photos_share_one():
+    assert identities(["x/a.jpg", "x/b.jpg"], [(7, "a.jpg"), ("k", "b.jpg")]) == [(7, "a.jpg"), ("k", "b.jpg")]
+    assert identities(["x/a.jpg", "y/a.jpg"], [(7, "a.jpg"), (8, "a.jpg")]) == [(7, "x/a.jpg"), (8, "y/a.jpg")]
+    assert identities(["x/a.jpg", "x/b.jpg"], [(0, "a.jpg"), (0, "b.jpg")]) == identities(["x/a.jpg", "x/b.jpg"])

@@ -34,14 +34,14 @@ def test_classes_of_a_usual_size_are_stable_with_no_memory_of_earlier_choices():
 
 
 def test_duplicates_stay_together_and_added_photos_move_none(tmp_path):
-    files = {f"{name}/{at}.jpg": at for at in range(12) for name in ("cat", "dog")}
+    files = {f"cat/{name}{at}.jpg": at for at in range(12) for name in ("", "copy of ")}
     source = write(tmp_path / "source", files)
     before = rows(packed(source, tmp_path / "dataset"))
     write(source, {f"cat/{at}.jpg": at for at in range(100, 130)})
     after = rows(packed(source, tmp_path / "dataset", replace=True))
 
     assert {row["split"] for row in before.values()} == {"train", "val"}
-    assert all(before[f"cat/{at}.jpg"]["split"] == before[f"dog/{at}.jpg"]["split"] for at in range(12))
+    assert all(before[f"cat/{at}.jpg"]["split"] == before[f"cat/copy of {at}.jpg"]["split"] for at in range(12))
     assert all(after[name]["split"] == row["split"] for name, row in before.items())
 
 

@@ -20,7 +20,8 @@ def stored(folder, rows, row_bytes, chunk_rows):
         RowFiles(folder, rows, row_bytes, chunk_rows),
     )
     for chunk in files.chunks:
-        (folder / files.name(chunk)).write(values[files.rows_of(chunk)].tobytes())
+        files.write(chunk, values[files.rows_of(chunk)].tobytes())
+        files._copy.forget(files.name(chunk))
     return files, values
 
 
@@ -36,6 +37,18 @@ def test_any_rows_are_read_with_any_number_of_open_files(count, row_bytes, chunk
         for rows in data.draw(st.lists(st.lists(st.integers(0, count - 1), max_size=20), max_size=3)):
             found, unread = read(files, rows)
             assert (found.tolist(), unread) == (values[rows].tolist(), [])
+
+
+@given(st.integers(1, 40), st.data())
+def test_a_row_with_any_byte_changed_or_zeroed_is_not_read(row_bytes, data):
+    with tempfile.TemporaryDirectory() as folder:
+        files, _ = stored(locate(folder), 6, row_bytes, 3)
+        content, stride = bytearray((file := files.folder / files.name(1)).read()), row_bytes + row_files.CHECKSUM_BYTES
+        content[stride + data.draw(st.integers(0, stride - 1))] ^= data.draw(st.integers(1, 255))
+        content[2 * stride :] = data.draw(st.sampled_from([bytes(stride), content[:stride]]))
+        file.write(content)
+
+        assert read(files, range(6))[1] == [4, 5]
 
 
 def test_threads_read_rightly_while_files_are_closed_and_none_stays_open(tmp_path, monkeypatch):
@@ -56,7 +69,7 @@ def test_missing_and_cut_chunks_are_told(room, place, monkeypatch):
     monkeypatch.setenv("WSLAB_LOCAL_COPY_GB", room)
     files, values = stored(place, 12, 5, 3)
     (place / files.name(1)).delete()
-    (place / files.name(2)).write(values[6:8].tobytes()[:-1])
+    (place / files.name(2)).write((place / files.name(2)).read()[: 2 * files.size(2) // 3 - 1])
     found, unread = read(files, [11, 4, 0, 7, 6])
 
     assert (files.missing(files.chunks), unread) == ([1, 2], [1, 3])
@@ -68,7 +81,7 @@ def test_missing_and_cut_chunks_are_told(room, place, monkeypatch):
 @pytest.mark.slow
 def test_a_download_does_not_list_the_other_copies(s3, monkeypatch):
     files, values = stored(s3, 300, 1000, 1)
-    monkeypatch.setenv("WSLAB_LOCAL_COPY_GB", str(200 * 1000 / 1e9))
+    monkeypatch.setenv("WSLAB_LOCAL_COPY_GB", str(200 * files.size(0) / 1e9))
     with mock.patch.object(os, "scandir", wraps=os.scandir) as listings:
         for row in range(300):
             assert read(files, [row])[0].tolist() == values[[row]].tolist()

@@ -1,10 +1,13 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
-from tests.helpers import SMALL, as_settings, write
+from data_prep.errors import UserError
+from tests.helpers import SMALL, as_settings, run_wslab, write
+from wsl_models.runtime import hub
 
 
 @pytest.mark.parametrize(
@@ -88,3 +91,15 @@ def test_pack_and_verify_report_to_people_and_programs(cli, tmp_path):
 def test_help_loads_no_heavy_library():
     code = "import sys, orchestrator.cli; print({'torch', 'ray', 'mlflow', 'pyarrow', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_tag_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    write(tmp_path / "photos", {"a.jpg": 1, "t.csv": "image,tag\na.jpg,café"})
+    assert "caf\\xe9" in run_wslab("pack", "photos", "a", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+
+
+def test_offline_a_stored_run_is_not_told_to_change_its_backbone(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: 1 / 0)
+    for revision, mend in ((None, "set backbone="), ("0" * 40, "HF_HOME")):
+        with pytest.raises(UserError, match=mend):
+            hub.fetch("nobody/nothing", "backbone", revision)

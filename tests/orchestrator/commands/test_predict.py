@@ -50,13 +50,15 @@ def test_predict_onnx_and_mlflow_agree(method, tiny_voc, tiny_backbone, tmp_path
         mlflow.set_tracking_uri(None)
     np.testing.assert_array_equal(loaded.predict(photos)["maps"], expected["maps"])
 
+    np.testing.assert_array_equal(Predictor.of("a").maps(photos[0])["maps"], Predictor.of("a").maps(photos[:1])["maps"])
     assert len(loaded.predict([photos[0], photos[1][:40, :20]])["maps"]) == 2
 
     write(tmp_path / "new", {"a/1.png": Image.fromarray(photos[0]), "b/2.jpg": 2, "b/bad.jpg": b""})
+    assert len(Predictor.of("a").maps("new/a/1.png")["maps"]) == 1
     result = json.loads(cli("predict", "a", "new/a/1.png", "new/b", "--out", "out", "--json")[1])
     coco = json.loads((tmp_path / "out/coco.json").read_text())
     assert ([image["file_name"] for image in coco["images"]], len(result["skipped"])) == (["a/1.png", "b/2.jpg"], 1)
-    assert [f["score"] for f in coco["annotations"] if f["image_id"] == 1] == pytest.approx(
+    assert [f["score"] for f in coco["annotations"] if f["image_id"] == coco["images"][0]["id"]] == pytest.approx(
         [found.score for found in Predictor.of("a")(photos[0])], abs=0.01
     )
     assert (

@@ -3,6 +3,7 @@ import os
 import numpy as np
 import pytest
 
+from data_prep.exports.identities import identities
 from data_prep.exports.instances import outline
 from data_prep.exports.labels import LabelledPhoto, Labels, LabelStore, TagIssue
 from data_prep.storage import locate
@@ -29,8 +30,11 @@ def test_the_report_of_10000_photos_in_a_browser(browser, tmp_path):
             for row in range(10_000)
         ]
     )
-    Destination("out", []).fill(
-        Labels("<b>pets", classes, store, lambda row: data), {4: TagIssue(0, 1)}, [], ["<i>note"]
+    Destination("out", [], "label").fill(
+        Labels("<b>pets", classes, store, lambda row: data, [1, 2], identities(list(map(str, range(10_000))))),
+        {4: TagIssue(0, 1)},
+        [],
+        ["<i>note"],
     )
     os.rename("out", "moved")
 

@@ -1,9 +1,11 @@
 """MLflow servers that cannot take a run, and rebuilding a store that was lost."""
 
+import contextlib
 import http.client
 import http.server
 import json
 import shutil
+import sqlite3
 import threading
 
 import pytest
@@ -183,3 +185,43 @@ def test_only_a_server_that_is_away_is_tried_again_whatever_a_refusal_says(monke
         with pytest.raises(UserError, match="Nothing is lost"):
             errors.retry(call, recorder := Recorder(), seconds=0.5)
         assert len(recorder.notes) == notes
+
+
+def test_scoring_later_logs_no_step_twice_and_says_what_was_used(cli, tiny_dataset, small):
+    command = "train", "trilite", "--data", tiny_dataset.location, "--name", "a", *small[:2], small[-1], "steps=3"
+    assert [cli(*command, "batch_size=99", *more)[0] for more in (["--no-score"], [])] == [0, 0]
+    client, (tracked,) = tracked_runs()
+
+    assert sorted(point.step for point in client.get_metric_history(tracked.info.run_id, "loss")) == [1, 2, 3]
+    assert (tracked.data.params["batch_size"], tracked.data.tags["wslab.used.batch_size"]) == ("99", "23")
+    assert tracked.data.tags["wslab.used.precision"] in ("fp32", "bf16")
+
+
+def test_a_moved_workspace_takes_its_artifacts_along(cli, start, tiny_dataset, small, tmp_path, monkeypatch):
+    start()
+    monkeypatch.setenv("WSLAB_WORKSPACE", str((tmp_path / "workspace").rename(tmp_path / "moved")))
+    assert cli("train", "trilite", "--data", tiny_dataset.location, "--name", "b", *small, "steps=2")[0] == 0
+    client, runs = tracked_runs()
+
+    assert not (tmp_path / "workspace").exists()
+    assert [bool(client.list_artifacts(run.info.run_id)) for run in runs] == [True, True]
+
+
+@pytest.mark.parametrize("fault", ["cut", "half made"])
+def test_a_broken_database_is_set_aside(fault, cli, start, tmp_path, monkeypatch):
+    start()
+    monkeypatch.setenv(
+        "WSLAB_WORKSPACE", str((tmp_path / "workspace").rename(tmp_path / "again"))
+    )  # MLflow has it open.
+    file = tmp_path / "again/mlflow/mlflow.db"
+    if fault == "cut":
+        file.write_bytes(file.read_bytes()[:50_000])
+    else:
+        with contextlib.closing(sqlite3.connect(file)) as database:
+            database.execute("DROP TABLE alembic_version")
+
+    assert start()[0] == 0
+    assert ([run.info.status for run in tracked_runs()[1]], len([*file.parent.glob("damaged-*.db")])) == (
+        ["FINISHED"],
+        1,
+    )

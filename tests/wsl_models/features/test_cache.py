@@ -50,6 +50,10 @@ def test_an_interrupted_or_deleted_cache_is_completed(tiny_spec, tiny_dataset, t
     cache.build(context.group, context.report)
 
     assert sum(backbone_images) == 3
+    (zeroed := cache.folder / "0000005.tokens").write((whole := zeroed.read())[:100] + bytes(400) + whole[500:])
+    cache.files.close()
+    assert_close(cache.load(rows), expected)
+    assert any(zeroed.read()[100:500])
     cache.folder.delete()
     assert_close(cache.load(rows), expected)
 

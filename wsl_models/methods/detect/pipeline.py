@@ -13,6 +13,7 @@ from data_prep.exports.instances import Instance
 from data_prep.geometry import Size, fit
 from data_prep.images import checked_pixels
 from data_prep.storage import Location
+from data_prep.storage.checked import read_checked, write_checked
 from wsl_models.context import RunContext
 from wsl_models.features.shaped import ShapedBackbone, ShapedView
 from wsl_models.features.views import Augmentation
@@ -99,9 +100,12 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
         assert self.sam is not None
         assert one.features_BHWD is not None
         each = list(self._maps(photo, size, one, tags))
-        if file and not file.exists():
-            file.write(stored.dumps(propose(self.sam, photo, each)))
-        proposals = stored.loads(file.read()) if file else propose(self.sam, photo, each)
+        if (data := read_checked(file) if file else None) is None:
+            proposals = propose(self.sam, photo, each)
+            if file:
+                write_checked(file, data := stored.dumps(proposals))
+        if data:
+            proposals = stored.loads(data)
         return [Choice.of(maps, proposals, one.features_BHWD, self.model.usual.of(maps.label)) for maps in each]
 
     def objects(

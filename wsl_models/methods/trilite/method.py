@@ -47,8 +47,6 @@ class TriLiteMethod(FrozenMethod[TriLiteConfig, TriLite]):
         if config.use_select and not (select and manifest.splits[select].annotated):
             resolved["use_select"] = False
             notes += [f"With no annotated select split, the run keeps its last epoch and threshold={config.threshold}."]
-        if len(manifest.classes) == 1:
-            notes += ["With one class, tags cannot tell the object from what always goes with it. Expect worse maps."]
         return config.changed(resolved), notes
 
     def caches(self) -> list[FeatureCache]:

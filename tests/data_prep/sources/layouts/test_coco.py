@@ -91,3 +91,24 @@ def test_a_year_that_is_not_there_is_refused(refusal):
 
     assert "no COCO of 2014, only: 2017" in refusal(files, year="2014")
     assert "the layout is folders" in refusal({"cat/a.jpg": 1}, year="2014")
+
+
+def test_any_name_will_do_and_a_table_beside_it_comes_first(pack_files, refusal):
+    *photos, document = files([annotation(13, [])]).items()
+    named = dict(photos) | {"export/survey.JSON": document[1]}
+
+    assert tags(pack_files(named)) == {"7.jpg": ["sign"], "8.jpg": []}
+    assert pack_files(named | {"tags.csv": "7.jpg,cat"}).class_names == ["cat"]
+    assert "several COCO files" in refusal(named | {"old.json": document[1]})
+    assert tags(pack_files(dict(photos) | {"a.json": document[1], "b.json": document[1]}, "b.json"))["7.jpg"] == [
+        "sign"
+    ]
+    both = pack_files(dict(photos) | {"train.json": document[1], "my_test_set.json": document[1]})
+    assert {name: split.role for name, split in both.manifest.splits.items()} == {"train": "train", "test": "score"}
+
+
+def test_a_category_with_boxes_is_an_object_whatever_its_name(pack_files):
+    categories = [{"id": 1, "name": "healthy"}, {"id": 2, "name": "empty"}]
+    dataset = pack_files(files([annotation(1, []), {"image_id": 8, "category_id": 2}], categories=categories))
+
+    assert (dataset.class_names, tags(dataset)) == (["healthy"], {"7.jpg": ["healthy"], "8.jpg": []})

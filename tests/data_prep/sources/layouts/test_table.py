@@ -1,10 +1,16 @@
 import csv
 import io
+import json
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from data_prep.sources.layouts.table_cells import cell_tags
+from data_prep.sources.tags import TagOptions
 from tests.helpers import rows, tags
 
 PHOTOS = {"pets/a.jpg": 1, "pets/b c.JPG": 2, "wild/é.jpg": 3}
@@ -24,6 +30,9 @@ TABLES = {
     "excel": "\ufeffsep=;\r\nOur photos, 2026;\r\n;\r\nBild;Tiere\r\npets\\a.jpg;cat, sea lion\r\n\r\n;\r\n"
     ".\\pets\\b c.JPG;cat\r\nwild\\é.jpg;\r\n;\r\n",
     "another machine": "path,tags\nC:\\Me\\pets\\a.jpg,cat;sea lion\nC:\\Me\\pets\\b c.JPG,cat\nC:\\Me\\wild\\é.jpg,\n",
+    "numbers beside names": "image,label,class_name\na.jpg,0,cat\na.jpg,1,sea lion\nb c.JPG,0,cat\né.jpg,2,\n",
+    "every tag for each": "image,tag,seen\na.jpg,cat,1\na.jpg,sea lion,1\nb c.JPG,cat,1\nb c.JPG,sea lion,0\n"
+    "é.jpg,cat,0\né.jpg,sea lion,0\n",
     "header again": "image,tags\na.jpg,cat;sea lion\nimage,tags\nb c.JPG,cat\né.jpg,\nExported today\n",
 }
 
@@ -62,6 +71,8 @@ def test_what_a_csv_writer_writes_is_read_back(pack_files, chosen, separator, qu
         ("image,tags\na.jpg,cat\n../../outside.jpg,dog\n", "outside.jpg: the file is missing"),
         ("image,tags\na.jpg,cat\n,dog\n", "line 3: the row names no image"),
         ("image,cat,dog\na.jpg,1,0\né.jpg,2,1\n", "line 3: '2' under 'cat' is not a mark"),
+        ("image,tag,size\na.jpg,x,5\na.jpg,z,\né.jpg,x,\né.jpg,z,7\n", "one of 'size' must say which hold"),
+        ('image,labels\na.jpg,"1,0,0"\né.jpg,"0,1,1"\n', "no names for the classes"),
         ("a.jpg,1,0\né.jpg,0,1\n", "no header"),
         ("image,tags\na.jpg,cat\né.jpg,dog\nb c.JPG,cat dog\n", "line 4: 'cat dog' could be one tag or several"),
         ('image,tags\na.jpg,"cat\né.jpg,dog\n', "Close its quote"),
@@ -95,3 +106,55 @@ def test_one_of_several_tables_can_be_the_source(pack_files, refusal):
     assert "several tables" in refusal(files)
     assert tags(pack_files(files, "new.csv")) == {"pets/a.jpg": ["cat"]}
     assert pack_files(files, layout="folders").class_names == ["pets", "wild"]
+
+
+RECORDS = [{"n": 1, "file": {"path": name}, "labels": some} for name, some in EXPECTED.items()]
+
+
+def test_json_lines_and_parquet_are_tables(pack_files, refusal):
+    pq.write_table(pa.Table.from_pylist(RECORDS), parquet := io.BytesIO())
+    lines = "\r\n\r\n".join(map(json.dumps, RECORDS))
+
+    assert tags(pack_files(PHOTOS | {"t.parquet": parquet.getvalue()})) == EXPECTED
+    assert tags(pack_files(PHOTOS | {"t.jsonl": lines})) == EXPECTED
+    assert "t.jsonl line 5 is not a JSON object" in refusal(PHOTOS | {"t.jsonl": lines[:-3]})
+    assert "t.parquet is not valid Parquet" in refusal(PHOTOS | {"t.parquet": parquet.getvalue()[:-9]})
+
+
+@given(
+    st.lists(st.text("ab ,;'\"é[\\", min_size=1).map(str.strip).filter(bool), max_size=4),
+    st.sampled_from([repr, json.dumps, lambda tags: str(np.array(tags)), lambda tags: json.dumps({"choices": tags})]),
+)
+def test_a_list_is_read_back_as_any_program_writes_it(names, written):
+    assert cell_tags(written(names), TagOptions()) == names
+
+
+@pytest.mark.parametrize(
+    ("table", "message", "options", "expected"),
+    [
+        ("image,label,category\na.jpg,cat,pet\né.jpg,ox,farm", "--tag-column", {"column": "Category"}, ["farm", "pet"]),
+        ("image,who,what\na.jpg,me,cat\né.jpg,you,ox", "--tag-column", {"column": "3"}, ["cat", "ox"]),
+        ("image,age,cat,ox\na.jpg,7,1,0\né.jpg,9,0,1", "--tag-column", {"column": "cat,ox"}, ["cat", "ox"]),
+        ('image,tag\na.jpg,"cat (big, old)"', "piece of a list", {"separator": ";"}, ["cat (big, old)"]),
+        ("image,tags\na.jpg,3 16\né.jpg,5", "--tag-separator space", {"separator": " "}, ["16", "3", "5"]),
+        ("image,tag\na.jpg,a\né.jpg,b\nb c.JPG,a&b", "--tag-separator '&'", {"separator": "&"}, ["a", "b"]),
+    ],
+)
+def test_a_refusal_names_the_option_that_mends_it(table, message, options, expected, refusal, pack_files):
+    assert message in refusal(PHOTOS | {"t.csv": table})
+    assert pack_files(PHOTOS | {"t.csv": table}, tag_options=TagOptions(**options)).class_names == expected
+
+
+def test_a_tag_is_never_lost_in_silence(pack_files):
+    placeholder = pack_files(PHOTOS | {"t.csv": "image,tag\na.jpg,NA\né.jpg,Na\nb c.JPG,K"})
+    fruit = pack_files(PHOTOS | {"t.csv": "image,date,fig\na.jpg,1,0\né.jpg,0,1\nb c.JPG,0,0"})
+
+    assert (placeholder.class_names, fruit.class_names) == (["K", "Na"], ["date", "fig"])
+    assert "no object: NA (1)" in placeholder.manifest.notes[0]
+
+
+def test_a_list_of_other_photos_is_not_labelled(refusal):
+    table = "image,tags\na.jpg,cat\né.jpg,dog\n" + "".join(f"{at}.jpg,cat\n" for at in range(500))
+    assert "500 of the 502 listed photos are not in" in refusal(
+        PHOTOS | {"t.csv": table}, to_label=True, skip_damaged=True
+    )
