@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 Descriptors = NDArray[np.int32]
 _open = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
-_pread = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
+_preadv = types.ExternalFunction("preadv", types.intp(types.intc, types.uintp, types.intc, types.int64))
 _close = types.ExternalFunction("close", types.intc(types.intc))
 
 
@@ -45,10 +45,10 @@ def pread_rows(
 ) -> list[int]:
     """Fill each row of `into` from its chunk's descriptor. Returns the places of those that are not whole and sound."""
     size, failed, stated = into.shape[1], [], np.zeros(1, np.uint64)
+    parts = np.array([0, size, np.intp(stated.ctypes.data), 8], np.intp)  # Two `iovec`s: the row, and its checksum.
     for at, row in enumerate(rows):
-        descriptor, start = descriptors[row // chunk_rows], row % chunk_rows * (size + 8)
-        count = _pread(descriptor, into[at].ctypes.data, size, start)
-        count += _pread(descriptor, stated.ctypes.data, 8, start + size)
+        parts[0] = into[at].ctypes.data
+        count = _preadv(descriptors[row // chunk_rows], parts.ctypes.data, 2, row % chunk_rows * (size + 8))
         if count != size + 8 or checksum(into[at], row) != stated[0]:
             failed.append(at)
     return failed

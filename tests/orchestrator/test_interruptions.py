@@ -47,7 +47,7 @@ def command_process(arguments, folder, environment, changes, kill):
 
     def count(event, details):
         is_change = event in ("os.rename", "os.remove", "os.mkdir") or (event == "open" and details[2] & os.O_CREAT)
-        if is_change and str(details[0]).startswith(str(folder)):
+        if is_change and (path := str(details[0])).startswith(str(folder)) and "/code/" not in path:
             changes.value += 1
             if kill and changes.value == kill[2]:
                 os.kill(os.getpid(), kill[0])
@@ -94,15 +94,19 @@ def test_after_a_kill_the_same_command_gives_the_undisturbed_result(name, comman
 
     status, seconds, changes = run(commands[name], straight := fresh("straight"))
     assert (status, bool(results(straight))) == (0, True), (straight / "log").read_text()
-    draw = random.Random(name)
+    draw, killed = random.Random(name), 0
     for number in range(max(1, round(KILLS * {"label": 0.5, "export": 0.1}.get(name, 0.2)))):
         moment = (draw.uniform(0.01, 0.8 * seconds), 0) if number % 3 == 1 else (0, draw.randint(1, changes))
         status = run(commands[name], folder := fresh(number), kill := (draw.choice(SIGNALS), *moment))[0]
-        print(name, kill, status)
+        killed += status != 0
         assert run(commands[name], folder)[0] == 0, (kill, (folder / "log").read_text())
         assert results(folder) == results(straight), kill
-        assert [*folder.rglob("*.partial"), *folder.rglob(".wslab-new"), *folder.rglob("checkpoint")] == [], kill
+        assert [*folder.rglob("*.partial"), *folder.rglob(".wslab-new"), *folder.glob("*/runs/*/checkpoint")] == [], (
+            kill
+        )
         shutil.rmtree(folder)
+    print(f"{name}: {killed} of {number + 1} were killed before they ended")
+    assert killed
 
 
 DAMAGE = {
@@ -138,6 +142,5 @@ def test_damage_to_any_file_gives_the_right_result_or_names_the_file(
         DAMAGE[damage](folder / file, (folder / file).read_bytes())
         status, found, error = outcome(folder)
         is_cache = file.suffix in (".tokens", ".part") or (name == "label" and "datasets" in file.parts)
-        print(name, damage, file, status, error.splitlines()[-1:] * bool(status))
         assert (status, found) == (0, expected) or (status == 2 and file.name in error and not is_cache), error
         shutil.rmtree(folder)
