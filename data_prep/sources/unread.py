@@ -8,6 +8,7 @@ from data_prep.sources.tree import Tree, stem
 from data_prep.sources.words import fold, listed
 
 _TEXT = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".manifest", ".lst", ".geojson")
+_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _BINARY = (
     ".xlsx",
     ".xls",
@@ -33,13 +34,18 @@ def _names_images(tree: Tree, path: str, names: set[str]) -> bool:
 
 
 def unread_annotations(tree: Tree) -> list[str]:
-    """By their kind, by a name such as `labels` or an image's own, or by the images that they name."""
+    """By their kind, by a name such as `labels` or an image's own, or by the images that they name.
+
+    An empty file at the top may be an export that failed.
+    """
     stems = {fold(stem(image)) for image in tree.images}
     names = {fold(posixpath.basename(image)) for image in tree.images} | {s for s in stems if len(s) > 4}
     files = [path for path in tree.others if not _HARMLESS_NAME.search(fold(stem(path)))]
     texts = sorted((path for path in files if path.lower().endswith(_TEXT)), key=lambda path: path.count("/"))
     found = [path for path in files if path.lower().endswith(_BINARY)]
     found += [path for path in texts if _TELLING_NAME.search(fold(stem(path))) or fold(stem(path)) in stems]
+    at_top = [path for path in texts if "/" not in path and path not in found]
+    found += [path for path in at_top if path.lower().endswith(_TABLES) or not tree.files[path].size]
     return found or [path for path in texts[:PROBE_FILES] if names and _names_images(tree, path, names)]
 
 

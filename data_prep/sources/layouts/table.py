@@ -76,5 +76,6 @@ def _resolve(tree: Tree, table: Table, folder: str, split: str | None) -> list[s
         if len(found) > 1:
             raise table.error(row, f"{cell!r} could be {found[0]} or {found[1]}. Write its folder too.")
         is_remark = with_extensions and not is_image_name(cell) and sum(map(bool, row.cells)) == 1
+        is_remark |= fold(cell).rstrip(":") in ("total", "totals", "sum")
         images.append(found[0] if found else None if is_remark else cell)
     return images

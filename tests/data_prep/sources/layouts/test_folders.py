@@ -88,6 +88,8 @@ def test_a_folder_may_have_several_tags(pack_files):
         ("cat/first.json", "{}"),
         ("Labels.txt", "cat"),
         ("sheet.xlsx", "PK"),
+        ("failed.json", ""),
+        ("export.csv", "image,choice\n"),
         ("export.json", '[{"image": "/data/first.jpg"}, {"image": "/data/second.jpg"}]'),
         ("a/b/c/d.csv", "first,1\nsecond,0"),
         ("utf-16.xml", '<image name="first.jpg"/><image name="second.jpg"/>'.encode("utf-16")),

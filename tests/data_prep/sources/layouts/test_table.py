@@ -33,6 +33,7 @@ TABLES = {
     "numbers beside names": "image,label,class_name\na.jpg,0,cat\na.jpg,1,sea lion\nb c.JPG,0,cat\né.jpg,2,\n",
     "every tag for each": "image,tag,seen\na.jpg,cat,1\na.jpg,sea lion,1\nb c.JPG,cat,1\nb c.JPG,sea lion,0\n"
     "é.jpg,cat,0\né.jpg,sea lion,0\n",
+    "slips and a total": "image,tags\na.jpg,cat;sea lion\nb c.JPG,\uff43at;cat;cat.\né.jpg,\nTotal,3\n",
     "header again": "image,tags\na.jpg,cat;sea lion\nimage,tags\nb c.JPG,cat\né.jpg,\nExported today\n",
 }
 
