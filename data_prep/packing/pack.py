@@ -17,6 +17,7 @@ from data_prep.errors import DamagedFile, UserError
 from data_prep.events import Note, Progress, Reporter, silent
 from data_prep.packing.plan import (
     check_source,
+    drop_unannotated_splits,
     hash_images,
     plan_shards,
     require_each_split,
@@ -67,6 +68,7 @@ def pack(
     tree = Tree(source, Reading(options.layout, layout_option, options.year, options.tags, options.tag_options))
     layout, content = read_source(tree, mapper, report)
     if options.to_label:
+        drop_unannotated_splits(content)
         content.samples = tags_alone(content.samples, tree)
     check_source(content, tree)
     if options.to_label:

@@ -12,10 +12,11 @@ from data_prep.events import Progress, Reporter
 from data_prep.limits import MAX_CLASSES, MAX_IMAGE_BYTES
 from data_prep.masks import Read
 from data_prep.packing.shards import ShardTask
+from data_prep.packing.splits import kind_of
 from data_prep.parallel import Mapper
 from data_prep.sources.files import File, SourceFiles
 from data_prep.sources.sample import Sample, Source
-from data_prep.sources.tree import Tree, unpacking_hint
+from data_prep.sources.tree import Tree, left_out, unpacking_hint
 from data_prep.sources.words import listed
 from data_prep.storage import Location
 
@@ -71,8 +72,19 @@ def what_was_read(source: Source, layout: str) -> str:
     counts = Counter(tag for sample in source.samples for tag in sample.tags or ())
     order = range(len(source.classes)) if len(source.classes) <= NAMED else [tag for tag, _ in counts.most_common()]
     classes = listed((f"{source.classes[tag].name} ({counts[tag]:,})" for tag in order), NAMED) or "none"
+    if any(sample.tags is None for sample in source.samples):  # Their masks give the tags, as they are packed.
+        classes = listed((entry.name for entry in source.classes), NAMED)
     untagged, origin = sum(sample.tags == () for sample in source.samples), source.origin or f"the {layout} layout"
     return f"Classes, from {origin}: {classes}. Photos: {len(source.samples):,}, of which {untagged:,} have no tag."
+
+
+def drop_unannotated_splits(source: Source) -> None:
+    """A test set with no tag at all holds photos of anything, and not of nothing."""
+    tagged = {sample.split for sample in source.samples if sample.tags != ()}
+    unknown = {s for s in {x.split for x in source.samples} - tagged if tagged and s and kind_of(s) != "train"}
+    dropped = (sample.image for sample in source.samples if sample.split in unknown)
+    source.notes += left_out(dropped, "held-out photos in a split with no tag, which `predict` can take")
+    source.samples = [sample for sample in source.samples if sample.split not in unknown]
 
 
 def tags_alone(samples: Sequence[Sample], tree: Tree) -> list[Sample]:

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from data_prep.errors import UserError
 from orchestrator.runs.run import Run
 from orchestrator.sweeps.record import FILE, SweepRecord, Trial
 from orchestrator.sweeps.space import settings_of
@@ -74,7 +75,10 @@ def _tabulate(entries: list[Entry], ranked_by: str | None = None) -> dict[str, A
 
 
 def _is_deleted(trial: Trial, workspace: Workspace) -> bool:
-    return trial.state == "finished" and not RunFiles(workspace.run(trial.run)).scores.exists()
+    files = RunFiles(workspace.run(trial.run))
+    if (lost := trial.state == "finished" and not files.scores.exists()) and files.model.exists():
+        raise UserError(f"{files.scores} is missing. Restore it, or delete its folder to leave that trial out.")
+    return lost
 
 
 def of_sweep(record: SweepRecord, workspace: Workspace) -> dict[str, Any]:
@@ -91,6 +95,9 @@ def compare(names: Sequence[str], workspace: Workspace) -> dict[str, Any]:
     """A name is a run's or a sweep's. Runs that differ only in their seed share a row."""
     folders = {name: workspace.sweep(name) for name in names}
     sweeps = {name: SweepRecord.load(folder) for name, folder in folders.items() if (folder / FILE).exists()}
+    for name in folders.keys() - sweeps.keys():
+        if any(folders[name].walk(lambda file: file.startswith("."))):
+            raise UserError(f"{folders[name] / FILE} is missing. Restore it, or repeat the sweep's command.")
     if len(names) == len(sweeps) == 1:
         return of_sweep(sweeps[names[0]], workspace)
     trials = {

@@ -4,6 +4,7 @@ WSLAB_TEST_KILLS sets the number of kills, and WSLAB_TEST_ALL_DAMAGE=1 does each
 """
 
 import itertools
+import json
 import multiprocessing
 import os
 import random
@@ -57,6 +58,8 @@ def command_process(arguments, folder, environment, changes, kill):
     os.dup2(os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
     os.dup2(2, 1)
     sys.modules["tempfile"].tempdir = None
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore these.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     sys.addaudithook(count)
     if kill and kill[1]:
         (timer := threading.Timer(kill[1], os.kill, (os.getpid(), kill[0]))).daemon = True
@@ -144,3 +147,15 @@ def test_damage_to_any_file_gives_the_right_result_or_names_the_file(
         is_cache = file.suffix in (".tokens", ".part") or (name == "label" and "datasets" in file.parts)
         assert (status, found) == (0, expected) or (status == 2 and file.name in error and not is_cache), error
         shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_to_a_sweep_leaves_its_table_or_names_the_file(damage, version_1, cli, tmp_path):
+    expected = cli("compare", "s", "--json")[1]
+    trials = [trial for row in json.loads(expected)["rows"] for trial in row["trials"]]
+    folders = [tmp_path / "workspace/sweeps/s", tmp_path / "workspace/runs" / trials[0]["run"]]
+    for file in [file for folder in folders for file in folder.rglob("*") if file.is_file()]:
+        DAMAGE[damage](file, data := file.read_bytes())
+        status, output, error = cli("compare", "s", "--json")
+        file.write_bytes(data)
+        assert (status == 0 and output == expected) or file.name in error, (file, error)

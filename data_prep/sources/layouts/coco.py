@@ -56,9 +56,9 @@ def has_usual_names(tree: Tree) -> bool:
 
 def _under_any_name(tree: Tree) -> list[str]:
     """A JSON file that is named after an image describes only that."""
-    stems = set(map(stem, tree.images))
-    paths = [tree.chosen] if tree.chosen else [path for path in tree.others if stem(stem(path)) not in stems]
-    files = ((path, tree.read(path).replace(b"\0", b"")) for path in paths if path.lower().endswith(".json"))
+    paths = [path for path in ([tree.chosen] if tree.chosen else tree.others) if path.lower().endswith(".json")]
+    stems = set(map(stem, tree.images)) if paths and not tree.chosen else ()
+    files = ((path, tree.read(path).replace(b"\0", b"")) for path in paths if stem(stem(path)) not in stems)
     return [path for path, data in files if all(re.search(rb'"%s"\s*:\s*\[' % key, data) for key in _KEYS)]
 
 

@@ -1,4 +1,4 @@
-"""A folder for each class, with or without split folders above or below them, and with any masks in `ground_truth`."""
+"""A folder for each class, with or without split folders above or below them."""
 
 import hashlib
 import posixpath
@@ -7,19 +7,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from data_prep.errors import BadFile, UserError
-from data_prep.masks import InstanceImages, NoObjects
 from data_prep.packing.splits import kind_of, split_in
 from data_prep.parallel import IO_THREADS, thread_map
 from data_prep.sources.class_names import Tagged, tagged_source
 from data_prep.sources.files import SourceFiles
+from data_prep.sources.layouts.folder_masks import add_masks, find_masks
 from data_prep.sources.sample import Source
 from data_prep.sources.tags import combination
-from data_prep.sources.tree import Tree, left_out, stem
-from data_prep.sources.words import fold, listed, plain
+from data_prep.sources.tree import Tree, left_out
+from data_prep.sources.words import listed, plain
 
-_MASK = re.compile(
-    r"(.*/)?ground[ _-]?truths?/(?P<name>[^/]+)/(?P<photo>[^/]+?)(?:[_-](?:mask|gt))?(/[^/]+|\.\w+)", re.I
-)
 _CONTAINER = re.compile(r"(jpeg)?images?|imgs?|data|photos|pictures|masks|labels|annotations|groundtruths?|gt")
 TAIL_BYTES = 4096
 
@@ -29,8 +26,8 @@ def recognise(tree: Tree) -> bool:
 
 
 def read(tree: Tree) -> Source:
-    masks = [match for path in tree.images if (match := _MASK.fullmatch(path))]
-    images = sorted(set(tree.images) - {match[0] for match in masks}) or tree.images
+    masks = find_masks(tree.images)
+    images = [image for image in tree.images if image not in masks] or tree.images
     base = _unwrap(images)
     photos, loose, subfolders = _photos(base, [path.removeprefix(base) for path in images])
     if not tree.layout:
@@ -44,7 +41,8 @@ def read(tree: Tree) -> Source:
     source.notes += left_out(
         (p for p in tree.others if "/" not in p and p.lower().endswith((".csv", ".tsv"))), "tables"
     )
-    source.notes += _other_files(tree.others) + _add_masks(source, masks)
+    source.notes += _other_files(tree.others)
+    add_masks(source, masks)
     if merged := sorted(f"{name}/{inner}" for name, some in subfolders.items() for inner in some if inner):
         source.notes.append(f"Subfolders that are merged into their classes ({len(merged):,}): {listed(merged, 12)}")
     if len(kept) < len(photos):
@@ -156,22 +154,6 @@ def _merge_copies(tree: Tree, photos: Sequence[Tagged]) -> list[Tagged]:
     for first, *copies in narrowed(groups, digest):
         merged[first.image] = first._replace(tags=[*first.tags, *(t for c in copies for t in merged.pop(c.image).tags)])
     return list(merged.values())
-
-
-def _add_masks(source: Source, masks: Sequence[re.Match[str]]) -> list[str]:
-    """A mask belongs to a held-out photo before a training one. Untagged photos beside it have an empty mask."""
-    files = defaultdict(list)
-    for match in masks:
-        files[fold(match["name"]), fold(match["photo"])].append(match[0])
-    for sample in sorted(source.samples, key=lambda sample: kind_of(sample.split or "") != "test"):
-        key = fold(posixpath.basename(posixpath.dirname(sample.image))), fold(stem(sample.image))
-        if sample.tags and key in files:
-            sample.mask = InstanceImages(tuple(files.pop(key)), (), sample.tags[0])
-    masked = {sample.split for sample in source.samples if sample.mask}
-    for sample in source.samples:
-        if not sample.tags and sample.split in masked:
-            sample.mask = NoObjects(sample.image)
-    return left_out((path for some in files.values() for path in some), "masks that fit no tagged photo")
 
 
 def _other_files(paths: Iterable[str]) -> list[str]:

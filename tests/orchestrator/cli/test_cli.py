@@ -74,14 +74,14 @@ def test_a_cache_that_cannot_fit_is_refused_before_any_work(cli, tiny_dataset, t
 
 
 def test_pack_and_verify_report_to_people_and_programs(cli, tmp_path):
-    source = write(tmp_path / "photos", {"[red]\x1b[2J/a.jpg": 1, "dog/b.jpg": 1})
+    source = write(tmp_path / "photos", {"[red]\x1b[2J/a.jpg": 1, "dog/b.jpg": 2, "dog/c.jpg": 2})
     status, output, _ = cli("pack", source, "pets")
     assert status == 0
     assert "[red]\\x1b[2J" in output
     assert "Groups of exact duplicates: 1" in output
     assert json.loads(cli("verify", "pets", "--json")[1])["damaged"] == []
 
-    (shard,) = (tmp_path / "workspace/datasets/pets").glob("*.tar")
+    (shard,) = (tmp_path / "workspace/datasets/pets").glob("train*.tar")
     shard.write_bytes(shard.read_bytes()[:-512])
     status, output, error = cli("verify", "pets", "--json")
     assert (status, json.loads(output)["damaged"][0]["shard"]) == (2, shard.name)

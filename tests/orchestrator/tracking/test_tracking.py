@@ -225,3 +225,15 @@ def test_a_broken_database_is_set_aside(fault, cli, start, tmp_path, monkeypatch
         ["FINISHED"],
         1,
     )
+
+
+def test_ctrl_c_while_the_database_is_made_leaves_none(start, tmp_path, monkeypatch):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("alembic.runtime.migration.HeadMaintainer.update_to_step", interrupted)
+        assert start()[0] == 130
+
+    assert not list(tmp_path.glob("workspace/mlflow/**/*.db"))
+    assert start()[0] == 0

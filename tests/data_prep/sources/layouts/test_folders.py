@@ -1,10 +1,11 @@
 import os
 
 import pytest
+from PIL import Image
 
 from data_prep.errors import UserError
 from data_prep.sources.tags import TagOptions
-from tests.helpers import encoded, packed, picture, rows, tags, write
+from tests.helpers import encoded, mask_of, packed, picture, rows, tags, write
 
 
 @pytest.mark.parametrize("wrapper", ["", "archive/photos/"])
@@ -150,3 +151,22 @@ def test_a_link_to_itself_is_a_damaged_photo_and_an_unreadable_folder_is_named(t
     monkeypatch.setattr(os, "scandir", scandir)
     with pytest.raises(UserError, match=r"Cannot read the folder .*dog"):
         packed(source, tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [("{}/a.jpg", "{}/a_mask.png"), ("{}/images/a.jpg", "{}/Masks/a.png"), ("{}/a.jpg", "ground_truth/{}/a/000.png")],
+)
+def test_a_mask_among_the_photos_is_not_one_of_them(photo, mask, pack_files):
+    files = {photo.format("ox"): 1, photo.format("cat"): 2, photo.format("face_mask"): 3}
+    dataset = pack_files(files | {mask.format(name): Image.new("L", (40, 30), 255) for name in ("ox", "cat")})
+
+    assert (set(rows(dataset)), dataset.class_names) == (set(files), ["cat", "face_mask", "ox"])
+    assert mask_of(dataset, photo.format("ox")).tolist() == [[3] * 40] * 30
+
+
+def test_a_test_set_with_no_tags_is_not_labelled_as_empty(pack_files):
+    dataset = pack_files({"train/cat/a.jpg": 1, "train/empty/b.jpg": 2, "test/c.jpg": 3}, to_label=True)
+
+    assert tags(dataset) == {"train/cat/a.jpg": ["cat"], "train/empty/b.jpg": []}
+    assert "test/c.jpg" in dataset.manifest.notes[-1]
