@@ -3,18 +3,19 @@
 import functools
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from data_prep.errors import UserError
 from data_prep.images import is_image_name
 from data_prep.limits import MAX_ANNOTATION_BYTES
+from data_prep.parallel import IO_THREADS, thread_map
 from data_prep.sources.archives import is_archive
 from data_prep.sources.files import File, SourceFiles
 from data_prep.sources.sample import Sample
 from data_prep.sources.tags import TagOptions
 from data_prep.sources.words import fold, listed
-from data_prep.storage import MARKER, Location
+from data_prep.storage import MARKER, LocalLocation, Location
 from data_prep.storage.output_folder import LEDGER, read_ledger
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", "$recycle.bin", "system volume information"}
@@ -79,6 +80,10 @@ class Tree:
         self.files |= archived
         for listing in ("images", "others", "_by_stem"):
             vars(self).pop(listing, None)
+
+    def map_files[Item, Value](self, function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+        """For a function that reads a few bytes. On a disk, threads would cost more than they save."""
+        return map(function, items) if isinstance(self.root, LocalLocation) else thread_map(function, items, IO_THREADS)
 
     def files_of(self, samples: Iterable[Sample]) -> SourceFiles:
         """What another process needs to read these samples."""

@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from data_prep.errors import BadFile, UserError
 from data_prep.packing.splits import kind_of, split_in
-from data_prep.parallel import IO_THREADS, thread_map
 from data_prep.sources.class_names import Tagged, tagged_source
 from data_prep.sources.files import SourceFiles
 from data_prep.sources.layouts.folder_masks import add_masks, find_masks
@@ -132,7 +131,7 @@ def _merge_copies(tree: Tree, photos: Sequence[Tagged]) -> list[Tagged]:
     def narrowed(groups: Iterable[list[Tagged]], key: Callable[[str], Hashable]) -> list[list[Tagged]]:
         found = defaultdict(list)
         each = [(at, photo) for at, group in enumerate(groups) for photo in group]
-        for (at, photo), value in zip(each, thread_map(lambda item: key(item[1].image), each, IO_THREADS), strict=True):
+        for (at, photo), value in zip(each, tree.map_files(key, [photo.image for _, photo in each]), strict=True):
             found[at, value].append(photo)
         return across_classes(found.values())
 

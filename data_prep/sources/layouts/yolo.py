@@ -10,7 +10,6 @@ import yaml
 from data_prep.errors import UserError
 from data_prep.geometry import RELATIVE, Box
 from data_prep.packing.splits import kind_of, split_in
-from data_prep.parallel import IO_THREADS, thread_map
 from data_prep.sources.lines import integer, number, only, parse_lines
 from data_prep.sources.sample import ClassInfo, Sample, Source
 from data_prep.sources.tags import nothing_note
@@ -106,7 +105,7 @@ def read(tree: Tree) -> Source:
         return Sample(item[0], *item, tuple(sorted({box.label for box in boxes})), boxes, RELATIVE)
 
     splits = _splits(tree, path, content)
-    samples = list(thread_map(sample, splits.items(), IO_THREADS))
+    samples = list(tree.map_files(sample, splits.items()))
     notes = nothing_note(Counter(dropped)) + left_out(set(tree.images) - splits.keys(), f"images in no split of {path}")
     if bare := sum(not _label_file(tree, image) for image in splits):
         notes.append(f"Images with no label file have no object, as in YOLO: {bare:,}.")
