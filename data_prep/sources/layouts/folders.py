@@ -113,7 +113,13 @@ def _refuse_nonsense(tree: Tree, photos: Sequence[Tagged], subfolders: dict[str,
             f"The folders {listed(names)} all hold the same subfolders ({listed(shared)}), so either level could be "
             f"the classes. {insist} Otherwise give one of them as the source, or a table of tags with --tags."
         )
-    if len(containers := [name for name in names if _CONTAINER.fullmatch(plain(name))]) >= min(2, max(len(names), 1)):
+    if split := next((n for n in names if len({kind_of(inner) for inner in subfolders[n]} - {None}) > 1), None):
+        raise UserError(
+            f"{split}/ holds splits, but not every class folder holds only those. Make them alike. "
+            f"Or, to merge them, add {tree.layout_option} folders."
+        )
+    containers = names if all(map(kind_of, names)) else [name for name in names if _CONTAINER.fullmatch(plain(name))]
+    if len(containers) >= min(2, max(len(names), 1)):
         raise UserError(
             f"The only tags would be folder names such as {listed(containers)}, which name no object. {insist} "
             "Otherwise put the photos in a folder for each class, or give a table of tags with --tags."

@@ -19,7 +19,9 @@ _SPLIT_HEADERS = {"split", "set", "subset", "partition"}
 _OTHER_HEADER = re.compile(
     r"|(image|row)?(id|index|no|width|height|url)|unnamed\d*|notes?|comments?|remarks?|date|description|caption"
 )
-_PRESENCE_HEADER = re.compile(r"confidence|(is)?present|presence|exists")
+_PRESENCE_HEADER = re.compile(r"confidence|(is)?present|presence|exists|count")
+_DENIAL_HEADER = re.compile(r"(is|was)?(absent|negative|empty|rejected|deleted|cancell?ed|wrong|incorrect)")
+_UNLIKELY = re.compile(r"0[.,](?=\d*[1-9])[0-4]\d*")
 _YES = {"1", "1.0", "1,0", "1.00", "1,00", "1e+00", "1.00e+00", "x", "y", "yes", "true", "wahr", "vrai", "✓"}
 _ZERO = {"0", "0.0", "0,0", "0.00", "0,00", "0e+00", "0.00e+00", "n", "no", "false", "falsch", "faux"}
 _NO = _ZERO | {"", *map(fold, PLACEHOLDERS)}
@@ -139,12 +141,15 @@ def read_tags(table: Table, options: TagOptions) -> TableTags:
     parse = functools.cache(lambda cell: cell_tags(cell, options))
     tags, notes = [[tag for column in chosen for tag in parse(row.at(column))] for row in table.rows], []
     if (presence := columns.presence(chosen)) is not None:
-        absent = [at for at, row in enumerate(table.rows) if fold(row.at(presence)) in _ZERO | {"-1"} or (
-            not row.at(presence) and presence in columns.marks and not columns.values[presence] & _ZERO
-        )]  # fmt: skip
+        denials = _ZERO | {"-1"}
+        if presence in columns.marks and not columns.values[presence] & _ZERO:  # Ticks, and empty cells.
+            denials.add("")
+        absent = [at for at, row in enumerate(table.rows) if fold(row.at(presence)) in denials]
         for at in absent:
             tags[at] = []
         notes += [f"Rows that {columns.shown([presence])} denies give no tag: {len(absent):,}."] if absent else []
+    if not options.column:
+        _refuse_contradictions(columns, tags, options)
     _refuse_nonsense(table, tags, options)
     return TableTags([], tags, splits, origin, notes)
 
@@ -167,6 +172,19 @@ def _marked(columns: _Columns, chosen: list[int]) -> list[list[str]]:
                     f"1 and 0. Otherwise give --tag-column the columns of tags, among {columns.shown(chosen)}.",
                 )
     return [[titles[column] for column in chosen if fold(row.at(column)) in _YES] for row in table.rows]
+
+
+def _refuse_contradictions(columns: _Columns, tags: list[list[str]], options: TagOptions) -> None:
+    denials = columns.titled(_DENIAL_HEADER)
+    for column in denials + columns.titled(_PRESENCE_HEADER):
+        for row, some in zip(columns.table.rows, tags, strict=True):
+            denies = fold(row.at(column)) in _YES if column in denials else _UNLIKELY.fullmatch(row.at(column))
+            if denies and not all(map(options.means_nothing, some)):
+                raise columns.table.error(
+                    row,
+                    f"{row.at(column)!r} under {columns.titles[column]!r} speaks against the row's tag. "
+                    f"Delete such rows. Or, to take every tag as it stands: {_NAME_IT.lower()}.",
+                )
 
 
 def _refuse_nonsense(table: Table, tags: list[list[str]], options: TagOptions) -> None:

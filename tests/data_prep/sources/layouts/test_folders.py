@@ -65,6 +65,8 @@ def test_unclear_folders_are_refused(names, message, refusal):
             "same subfolders (cat, dog)",
         ),
         (["images/a.jpg", "masks/a.jpg"], "name no object"),
+        (["train/train/a.jpg", "test/test/b.jpg"], "name no object"),
+        (["cat/train/a.jpg", "cat/test/b.jpg", "dog/c.jpg"], "cat/ holds splits"),
         (["set/images/a.jpg", "set/images/b.jpg"], "name no object"),
         (["cat/a.jpg", "dog/b.jpg", "cat+dog/c.jpg"], "--tag-separator +"),
     ],

@@ -134,6 +134,8 @@ def test_a_list_is_read_back_as_any_program_writes_it(names, written):
     ("table", "message", "options", "expected"),
     [
         ("image,label,category\na.jpg,cat,pet\né.jpg,ox,farm", "--tag-column", {"column": "Category"}, ["farm", "pet"]),
+        ("image,tag,is_rejected\na.jpg,cat,0\né.jpg,ox,1", "line 3: '1' under", {"column": "tag"}, ["cat", "ox"]),
+        ("image,tag,confidence\na.jpg,cat,0.9\né.jpg,ox,0.05", "speaks against", {"column": "tag"}, ["cat", "ox"]),
         ("image,who,what\na.jpg,me,cat\né.jpg,you,ox", "--tag-column", {"column": "3"}, ["cat", "ox"]),
         ("image,age,cat,ox\na.jpg,7,1,0\né.jpg,9,0,1", "--tag-column", {"column": "cat,ox"}, ["cat", "ox"]),
         ('image,tag\na.jpg,"cat (big, old)"', "piece of a list", {"separator": ";"}, ["cat (big, old)"]),
