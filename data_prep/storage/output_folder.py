@@ -39,12 +39,14 @@ class OutputFolder:
     """Making one refuses a folder that cannot be used. Files are written within `replacing`.
 
     `tops` are the names at its top level that this result takes, or None for all. The first is replaced in one step.
-    `owner` says what wrote the results, and only the same may replace them.
+    `owner` says what wrote the results, and only the same may replace them. `ledger` keeps that list elsewhere.
     """
 
-    def __init__(self, folder: Location, tops: Iterable[str] | None, owner: str, ledger: str = LEDGER) -> None:
+    def __init__(
+        self, folder: Location, tops: Iterable[str] | None, owner: str, ledger: Location | None = None
+    ) -> None:
         self.folder, self.staging, self.owner = folder, folder / f"{STAGING}/files", owner
-        self.tops, self._ledger_file = None if tops is None else tuple(tops), folder / ledger
+        self.tops, self._ledger_file = None if tops is None else tuple(tops), ledger or folder / LEDGER
         self._kept: set[str] = set()
         if folder.exists():
             raise UserError(f"{folder} is a file. Give a folder.")

@@ -20,9 +20,6 @@ from orchestrator.workspace import Workspace
 from wsl_models import run as model_run
 from wsl_models.scoring.base import Outputs
 
-MASK_LEDGER = ".wslab-masks"
-"""Under the usual name, it would hide the masks from `score` and `pack`."""
-
 
 def evaluate(
     name: str,
@@ -42,19 +39,19 @@ def evaluate(
         raise UserError(f"{dataset.location} has changed since {name!r} was trained. To score on it, give --data.")
     scored = dataset.split(split or dataset.name_of("score"))
     source = digest_of([run.files.model.metadata()["sha256"], dataset.manifest.digest, settings])[:8]
-    folders = {
-        kind: OutputFolder(folder, None, f"`eval` ({kind} of {name!r} on {scored.name}, {source})", MASK_LEDGER)
-        for kind, folder in outputs._asdict().items()
-        if folder
-    }
+    folders = {}
+    for kind, folder in outputs._asdict().items():
+        if folder:  # The list of its files stays with the run, so that the folder holds only masks.
+            owner, ledger = f"`eval` ({kind} of {name!r} on {scored.name}, {source})", digest_of(str(folder))
+            folders[kind] = OutputFolder(folder, None, owner, run.folder / f"mask-folders/{ledger}.json")
     staged = Outputs(**{kind: folder.staging for kind, folder in folders.items()})
     function = functools.partial(model_run.evaluate, run.files, split=scored.name, outputs=staged, settings=settings)
     memory_keys = [key for key in config.memory_keys if key in config.changeable]
     work = Work(function, dataset.location, workspace.features, memory_keys)
     request = Request(workers, device, math.ceil(len(scored) / IMAGES_A_WORKER))
     with ray_if_needed(request) as on_ray, contextlib.ExitStack() as stack:
-        for folder in folders.values():
-            stack.enter_context(folder.replacing())
+        for out in folders.values():
+            stack.enter_context(out.replacing())
         if on_ray:
             require_shared(workspace, dataset, tracked=False, outputs=filter(None, outputs))
         scores = Executor(request, request.place(usable_capacity(request, on_ray, report)), on_ray).run(work, report)

@@ -62,7 +62,7 @@ def test_a_cache_that_cannot_fit_is_refused_with_its_size(tiny_spec, tiny_datase
     monkeypatch.setattr(LocalLocation, "free_bytes", lambda self: 50_000)
     context = context_for(tiny_dataset, tmp_path)
     require_room(TriLiteMethod(tiny_spec(), context).caches())
-    with pytest.raises(UserError, match=r"needs 5.16e-05 GB.*features=live"):
+    with pytest.raises(UserError, match=r"needs 5.2e-05 GB.*features=live"):
         require_room(TriLiteMethod(tiny_spec(views=2), context).caches())
 
 

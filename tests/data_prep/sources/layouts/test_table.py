@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from data_prep.sources.layouts.table_cells import cell_tags
+from data_prep.sources.layouts.table.cells import cell_tags
 from data_prep.sources.tags import TagOptions
 from tests.helpers import rows, tags
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from data_prep.errors import UserError
 from data_prep.packing.splits import kind_of
-from data_prep.sources.layouts.table_cells import cell_tags
-from data_prep.sources.layouts.table_rows import Row, Table
+from data_prep.sources.layouts.table.cells import cell_tags
+from data_prep.sources.layouts.table.rows import Row, Table
 from data_prep.sources.tags import PLACEHOLDERS, TagOptions, combination, refuse_syntax
 from data_prep.sources.words import fold, listed, plain
 

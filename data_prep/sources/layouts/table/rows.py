@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from data_prep.errors import UserError
 from data_prep.images import is_image_name
-from data_prep.sources.layouts.table_cells import as_cell
+from data_prep.sources.layouts.table.cells import as_cell
 from data_prep.sources.tree import Tree, tidy
 from data_prep.sources.words import plain
 

@@ -7,8 +7,8 @@ from data_prep.errors import UserError
 from data_prep.images import is_image_name
 from data_prep.packing.splits import kind_of, split_in
 from data_prep.sources.class_names import Tagged, tagged_source
-from data_prep.sources.layouts.table_rows import JSON_LINES, PARQUET, TEXT, Table, find_table
-from data_prep.sources.layouts.table_tags import read_tags
+from data_prep.sources.layouts.table.rows import JSON_LINES, PARQUET, TEXT, Table, find_table
+from data_prep.sources.layouts.table.tags import read_tags
 from data_prep.sources.lines import only
 from data_prep.sources.sample import Source
 from data_prep.sources.tree import Tree, left_out, stem, tidy
