@@ -53,6 +53,13 @@ def _require_within(low: float, high: float = math.inf, **values: float | None) 
             raise UserError(f"{name}={value} must be at least {low}{f' and at most {high}' * (high < math.inf)}.")
 
 
+def _min_score(given: float | None) -> float:
+    from data_prep.exports.labels import MIN_SCORE
+
+    _require_within(0, 1, min_score=given)
+    return MIN_SCORE if given is None else given
+
+
 def pack(
     source: Address,
     dataset: Address,
@@ -123,6 +130,7 @@ def evaluate(
     device: Device = "auto",
     masks: Address | None = None,
     pseudo_labels: Address | None = None,
+    min_score: float | None = None,
     workspace: Address | None = None,
     quiet: bool = False,
     **more_settings: Any,
@@ -130,6 +138,7 @@ def evaluate(
     """Score a trained run, by default on its own dataset's scored split.
 
     Settings such as `test_size=448` change how it is run. `masks` and `pseudo_labels` are folders for PNGs.
+    Where the split has boxes, `details["objects"]` has the scores of the objects from `min_score` up.
     """
     check_device(device)
     _require_within(1, workers=workers)
@@ -141,9 +150,33 @@ def evaluate(
     from wsl_models.scoring.base import Outputs
 
     changes, space, dataset = _typed(settings, more_settings), Workspace.at(workspace), _dataset(data) if data else None
+    outputs, least = Outputs(None, *folders), _min_score(min_score)
     with _reporting(quiet) as report:
-        found = command.evaluate(run, dataset, split, workers, device, changes, Outputs(None, *folders), space, report)
+        found = command.evaluate(run, dataset, split, workers, device, changes, outputs, least, space, report)
     return results.EvalResult.from_dict(found)
+
+
+def score(
+    truth: Address,
+    labels: Address,
+    *,
+    split: str | None = None,
+    skip_corrected: bool = False,
+    workspace: Address | None = None,
+) -> results.ObjectScores:
+    """Score anyone's objects on the photos that a truth covers. Each may be COCO, YOLO, VOC or Label Studio's JSON.
+
+    The truth may also be a dataset, or its `split`. `skip_corrected` leaves out the photos that are the user's work.
+    """
+    from data_prep.annotations.reading import is_dataset, read_annotations
+    from wsl_models.metrics.object_files import score_objects
+
+    place = locate(truth)
+    if isinstance(truth, str) and not place.exists() and not any(place.walk()):
+        with contextlib.suppress(UserError):
+            place = named if is_dataset(named := Workspace.at(workspace).dataset(truth)) else place
+    found = score_objects(read_annotations(place, split), read_annotations(locate(labels)), skip_corrected)
+    return results.ObjectScores.from_dict(found)
 
 
 def sweep(
@@ -199,6 +232,8 @@ def label(
     tag_separator: str | None = None,
     none: str | Sequence[str] | None = None,
     formats: str | Sequence[str] = (),
+    corrections: Address | None = None,
+    min_score: float | None = None,
     recipe: str | None = None,
     name: str | None = None,
     workspace: Address | None = None,
@@ -208,17 +243,17 @@ def label(
     """Train on tagged photos, and write their boxes and masks to the folder `out`, as COCO and a gallery.
 
     `photos` has a folder for each class, or a table of tags. It is read as by `pack`, with `layout` for `format`.
-    `formats` adds others, such as "yolo". The default `recipe` is detect.
+    `formats` adds others, such as "yolo". The default `recipe` is detect. Objects under `min_score` are left out.
+    `corrections` is the report's file, or annotations of some photos. The model learns from them, and `out` keeps them.
     """
+    from data_prep.annotations.corrections import Corrections
     from data_prep.packing.pack import PackOptions
     from orchestrator.commands import label as command
     from orchestrator.commands.destination import Destination
 
-    changes, destination, space = (
-        _typed(settings, more_settings),
-        Destination(out, formats, "label"),
-        Workspace.at(workspace),
-    )
+    changes, space, least = _typed(settings, more_settings), Workspace.at(workspace), _min_score(min_score)
+    corrected = Corrections(locate(out), locate(corrections) if corrections else None)
+    destination = Destination(out, formats, "label", least, corrected)
     find_recipe(recipe or command.default_recipe()).config.changed(changes)
     how = _tag_options(tag_column, tag_separator, none)
     reading = PackOptions(layout, tags=locate(tags) if tags else None, tag_options=how)
@@ -234,6 +269,7 @@ def predict(
     settings: Settings | None = None,
     *,
     formats: str | Sequence[str] = (),
+    min_score: float | None = None,
     split: str | None = None,
     device: Device = "auto",
     workspace: Address | None = None,
@@ -245,7 +281,7 @@ def predict(
     from orchestrator.commands.photo_sets import find_photos
 
     check_device(device)
-    space, destination = Workspace.at(workspace), Destination(out, formats, "predict")
+    space, destination = Workspace.at(workspace), Destination(out, formats, "predict", _min_score(min_score))
     given = [images] if isinstance(images, str | os.PathLike) else images
     photos = find_photos(list(map(_dataset, given)), split, space)
 

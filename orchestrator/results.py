@@ -36,10 +36,7 @@ class PackResult(Result):
 
 
 @dataclass(frozen=True, repr=False)
-class Scored(Result):
-    run: str
-    """Its name, which `evaluate` and `Predictor.of` take."""
-
+class Figures(Result):
     @property
     def scores(self) -> dict[str, float]:
         """By metric, such as `gt_loc` or `miou`. Empty if the run was not scored."""
@@ -49,6 +46,12 @@ class Scored(Result):
     def intervals(self) -> dict[str, tuple[float, float]]:
         """Each score's 95% interval."""
         return {name: (low, high) for name, (low, high) in self.details.get("intervals", {}).items()}
+
+
+@dataclass(frozen=True, repr=False)
+class Scored(Figures):
+    run: str
+    """Its name, which `evaluate` and `Predictor.of` take."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(run={self.run!r}, scores={self.scores})"
@@ -99,6 +102,8 @@ class PredictResult(Result):
     """What was written in `out`."""
     photos: int
     objects: int
+    too_faint: int
+    """Objects that were left out, as they score under `min_score`."""
     empty: int
     """Photos with no object."""
     skipped: list[dict[str, str]] = field(repr=False)
@@ -108,6 +113,8 @@ class PredictResult(Result):
 @dataclass(frozen=True)
 class LabelResult(PredictResult):
     recipe: str
+    corrected: int
+    """Photos whose labels are the user's."""
     mlflow_run: str
     likely_wrong_tags: list[dict[str, str | None]] = field(repr=False)
     """Each such `photo`, its `tag`, and what it `looks_like`."""
@@ -116,6 +123,19 @@ class LabelResult(PredictResult):
     doubtful_classes: list[dict[str, str]]
     """Those whose labels should not be trusted: each one's `name`, the `cause`, and a `remedy`."""
     notes: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class ObjectScores(Figures):
+    photos: int
+    objects: int
+    true_objects: int
+    per_class: list[dict[str, Any]]
+    """Each one's name as `class`, its figures, and their `intervals`."""
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        return f"ObjectScores({self.scores})"
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from data_prep.dataset.manifest import Role
 from data_prep.dataset.order import Order
 from data_prep.dataset.reader import Split
 from data_prep.events import Note, Reporter
+from data_prep.exports.labels import MIN_SCORE
 from data_prep.storage import Location, local_copy
 from wsl_models.config import Use
 from wsl_models.context import RunContext
@@ -24,6 +25,7 @@ from wsl_models.metrics.scores import figures_in
 from wsl_models.runtime.devices import precision_on
 from wsl_models.runtime.distributed import WorkerGroup
 from wsl_models.scoring.base import Outputs
+from wsl_models.scoring.objects import score_objects
 from wsl_models.spec import ModelSpec
 from wsl_models.training.batches import Batches
 from wsl_models.training.checkpoint import BackgroundSaver, Checkpoint
@@ -40,6 +42,8 @@ class RunFiles:
         self.model = Checkpoint(folder / "model")
         self.checkpoint = Checkpoint(folder / "checkpoint")
         """The unfinished run's state."""
+        self.taught = Checkpoint(folder / "taught")
+        """What `label` learnt from its last corrections."""
         self.scores = folder / "scores.json"
         """Written last: a run that has this file is finished."""
 
@@ -125,7 +129,10 @@ def load_pipeline(
     precision = group.from_first(lambda: precision_on(device, "fp32" if use == "export" else spec.config.precision))
     model = (method := find_method(spec.config.method)).build(spec, precision, pretrained=False)
     model.load_state_dict(tensors)
-    return method.pipeline_type(spec, model.to(device).eval(), metadata["thresholds"], device, precision)
+    pipeline = method.pipeline_type(spec, model.to(device).eval(), metadata["thresholds"], device, precision)
+    if use == "predict" and (taught := RunFiles(stored.folder.parent).taught).exists():
+        pipeline.recall(taught)
+    return pipeline
 
 
 def score(pipeline: Pipeline, context: RunContext, split: Split, outputs: Outputs = NO_OUTPUTS) -> dict[str, Any]:
@@ -133,11 +140,26 @@ def score(pipeline: Pipeline, context: RunContext, split: Split, outputs: Output
 
 
 def evaluate(
-    files: RunFiles, context: RunContext, split: str, outputs: Outputs = NO_OUTPUTS, settings: Any = None
+    files: RunFiles,
+    context: RunContext,
+    split: str,
+    outputs: Outputs = NO_OUTPUTS,
+    settings: Any = None,
+    min_score: float = MIN_SCORE,
 ) -> dict[str, Any]:
-    """Score the run's stored model on a split of the context's dataset."""
-    pipeline = load_pipeline(files.model, context.group, "eval", settings)
-    return score(pipeline, context, context.dataset.split(split), outputs)
+    """Score the run's stored model on a split of the context's dataset, and its objects if that has boxes.
+
+    SAM has learnt from masks, so it takes part only if the settings name it.
+    """
+    spec, info = read_spec(files.model.metadata()), context.dataset.manifest.splits[split]
+    settings = ({"sam": "none"} if "sam" in spec.config.changeable else {}) | dict(settings or {})
+    pipeline, scored = load_pipeline(files.model, context.group, "eval", settings), context.dataset.split(split)
+    if not info.with_boxes or context.dataset.class_names != spec.class_names:
+        return score(pipeline, context, scored, outputs)
+    scores = {"split": split, "images": len(scored)}
+    if any(outputs) or find_method(spec.config.method).scorer.metrics(info):
+        scores = score(pipeline, context, scored, outputs)
+    return scores | {"objects": score_objects(pipeline, context, scored, min_score)}
 
 
 def measure_cost(pipeline: Pipeline, context: RunContext, split: Split) -> dict[str, float]:

@@ -10,12 +10,13 @@ off the progress on standard error. A mistake raises `UserError`, whose message 
 """
 
 from data_prep.errors import UserError
-from orchestrator.api import draw_demo, evaluate, export, label, pack, predict, sweep, train
+from orchestrator.api import draw_demo, evaluate, export, label, pack, predict, score, sweep, train
 from orchestrator.predictor import Object, Predictor
 from orchestrator.results import (
     EvalResult,
     ExportResult,
     LabelResult,
+    ObjectScores,
     PackResult,
     PredictResult,
     SweepFailed,
@@ -29,6 +30,7 @@ __all__ = [
     "ExportResult",
     "LabelResult",
     "Object",
+    "ObjectScores",
     "PackResult",
     "PredictResult",
     "Predictor",
@@ -43,6 +45,7 @@ __all__ = [
     "label",
     "pack",
     "predict",
+    "score",
     "sweep",
     "train",
 ]

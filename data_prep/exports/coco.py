@@ -6,7 +6,7 @@ from typing import Any
 
 from pycocotools import mask as coco_masks
 
-from data_prep.exports.labels import Labels
+from data_prep.exports.labels import Labels, labeller_of
 from data_prep.exports.writing import json_list
 from data_prep.storage.output_folder import OutputFolder
 
@@ -19,10 +19,11 @@ def _annotations(labels: Labels, masks: bool) -> Iterator[dict[str, Any]]:
             "id": number,
             "image_id": labels.identities[photo.row].id,
             "category_id": labels.category_ids[found.label],
-            "bbox": [x0, y0, x1 - x0, y1 - y0],
+            "bbox": [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)],
             "score": found.score,
             "area": int(coco_masks.area(found.rle)) if masks else (x1 - x0) * (y1 - y0),
             "iscrowd": 0,
+            "labelled_by": labeller_of(found),
             "segmentation": found.rle if masks else [],
         }
 
@@ -34,7 +35,9 @@ def write(labels: Labels, out: OutputFolder, top: str, masks: bool) -> None:
         yield from json_list({"id": key, "name": name, "supercategory": ""} for key, name in categories)
         yield ',\n"images": '
         yield from json_list(
-            labels.identities[p.row]._asdict() | {"width": p.size[0], "height": p.size[1]} for p in labels.photos
+            labels.identities[p.row]._asdict()
+            | {"width": p.size[0], "height": p.size[1], "labelled_by": labeller_of(p)}
+            for p in labels.photos
         )
         yield ',\n"annotations": '
         yield from json_list(_annotations(labels, masks))

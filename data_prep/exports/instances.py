@@ -18,12 +18,13 @@ class Instance(NamedTuple):
 
     label: int
     score: float
-    box: list[int]
-    """Pixel edges: x0, y0, x1, y1."""
+    box: list[Any]
+    """Pixel edges: x0, y0, x1, y1. They are whole numbers, unless the user drew them."""
     rle: dict[str, Any]
     """The mask, in COCO's compressed form."""
     polygons: list[list[float]]
     """An outline x, y, x, y, ... for each piece of the mask."""
+    by_user: bool = False
 
     def mask(self) -> NDArray[np.bool_]:
         return np.asarray(coco_masks.decode(self.rle), bool)

@@ -45,10 +45,10 @@ def write(labels: Labels, out: OutputFolder, top: str) -> None:
 
     def task(photo: LabelledPhoto) -> dict[str, Any]:
         prediction = {"model_version": "wslab", "score": photo.certainty, "result": list(_results(photo, classes))}
-        return {
-            "data": {"image": f"/data/local-files/?d={files[photo.row]}", "name": photo.name},
-            "predictions": [prediction],
-        }
+        data = {"image": f"/data/local-files/?d={files[photo.row]}", "name": photo.name}
+        if photo.by_user:
+            return {"data": data, "annotations": [{"result": prediction["result"]}]}
+        return {"data": data, "predictions": [prediction]}
 
     out.write(f"{top}/tasks.json", json_list(map(task, labels.photos)))
     choices = "".join(f"    <Label value={quoteattr(name)}/>\n" for name in classes)

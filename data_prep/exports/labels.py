@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,13 @@ from data_prep.parallel import thread_map
 from data_prep.storage import Location
 from data_prep.storage.checked import read_checked, write_checked
 
+MIN_SCORE = 0.05
+"""By default. Fainter objects are nearly always wrong."""
+
+
+def labeller_of(item: Instance | LabelledPhoto) -> str:
+    return "user" if item.by_user else "model"
+
 
 class LabelledPhoto(NamedTuple):
     row: int
@@ -24,6 +32,8 @@ class LabelledPhoto(NamedTuple):
     objects: list[Instance]
     """The most certain first."""
     tags: list[int] | None = None
+    by_user: bool = False
+    """Whether the user corrected it."""
 
     @property
     def certainty(self) -> float:
@@ -51,6 +61,8 @@ class LabelStore:
     """Labelled photos in files, so that memory need not hold them. They come back in the order of their rows."""
 
     folder: Location
+    min_score: float = 0
+    """Fainter objects are stored, but do not come back."""
 
     def add(self, photos: Sequence[LabelledPhoto]) -> None:
         if photos:
@@ -74,8 +86,9 @@ class LabelStore:
         for file, data in self._parts():
             if data is None:
                 raise UserError(f"{file} is damaged. Repeat the command, which makes it again.")
-            for row, name, size, objects, tags in json.loads(data):
-                yield LabelledPhoto(row, name, tuple(size), [Instance(*item) for item in objects], tags)
+            for row, name, size, objects, *rest in json.loads(data):
+                sure = [found for found in starmap(Instance, objects) if found.score >= self.min_score]
+                yield LabelledPhoto(row, name, tuple(size), sure, *rest)
 
 
 @dataclass(frozen=True)

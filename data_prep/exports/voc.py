@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 from PIL import Image
 
-from data_prep.exports.labels import LabelledPhoto, Labels
+from data_prep.exports.labels import LabelledPhoto, Labels, labeller_of
 from data_prep.exports.writing import flat_names
 from data_prep.images import plain_jpeg
 from data_prep.masks import MAX_IN_8_BITS, Mask, palette_png, voc_colour
@@ -28,16 +28,31 @@ def _add(parent: ElementTree.Element, tag: str, **children: object) -> ElementTr
 
 def _annotation(photo: LabelledPhoto, file: str, classes: list[str]) -> bytes:
     root = _add(
-        ElementTree.Element("all"), "annotation", folder="JPEGImages", filename=file, path=photo.name, segmented=1
+        ElementTree.Element("all"),
+        "annotation",
+        folder="JPEGImages",
+        filename=file,
+        path=photo.name,
+        segmented=1,
+        labelled_by=labeller_of(photo),
     )
     _add(root, "size", width=photo.size[0], height=photo.size[1], depth=3)
     for found in photo.objects:
-        x0, y0, x1, y1 = found.box
+        x0, y0, x1, y1 = (round(edge) if edge == round(edge) else edge for edge in found.box)
         cut = int(0 in (x0, y0, photo.size[0] - x1, photo.size[1] - y1))
         item = _add(
-            root, "object", name=classes[found.label], pose="Unspecified", truncated=cut, difficult=0, score=found.score
+            root,
+            "object",
+            name=classes[found.label],
+            pose="Unspecified",
+            truncated=cut,
+            difficult=0,
+            score=found.score,
+            labelled_by=labeller_of(found),
         )
-        _add(item, "bndbox", xmin=x0 + 1, ymin=y0 + 1, xmax=x1, ymax=y1)  # VOC counts pixels from 1.
+        _add(
+            item, "bndbox", xmin=round(x0 + 1, 2), ymin=round(y0 + 1, 2), xmax=x1, ymax=y1
+        )  # VOC counts pixels from 1.
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8"))
 

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from data_prep.exports.labels import LabelledPhoto
@@ -19,13 +19,15 @@ def json_list(items: Iterable[Any]) -> Iterator[str]:
     yield "\n]"
 
 
+def flat_stems(names: Sequence[str]) -> list[str]:
+    """For each, a plain file name with no folder or extension, that no other has in any letter case."""
+    stems = [re.sub(r"[^\w-]+", "_", posixpath.splitext(name)[0], flags=re.ASCII)[-150:] for name in names]
+    uses = Counter(stem.lower() for stem in stems)
+    each = zip(stems, names, strict=True)
+    return [stem if uses[stem.lower()] == 1 else f"{stem}-{digest_of(name)[:10]}" for stem, name in each]
+
+
 def flat_names(photos: Iterable[LabelledPhoto]) -> dict[int, str]:
-    """For each row, a plain file name with no folder or extension, that no other has in any letter case."""
+    """By row."""
     names = {photo.row: photo.name for photo in photos}
-    stems = {
-        row: re.sub(r"[^\w-]+", "_", posixpath.splitext(name)[0], flags=re.ASCII)[-150:] for row, name in names.items()
-    }
-    uses = Counter(stem.lower() for stem in stems.values())
-    return {
-        row: stem if uses[stem.lower()] == 1 else f"{stem}-{digest_of(names[row])[:10]}" for row, stem in stems.items()
-    }
+    return dict(zip(names, flat_stems(list(names.values())), strict=True))

@@ -14,6 +14,8 @@ from data_prep.serialization import digest_of
 from data_prep.storage.output_folder import OutputFolder
 
 VALIDATION_ONE_IN = 10
+CORRECTED = "corrected.txt"
+"""Lists the photos whose labels are the user's."""
 
 
 def one_ring(polygons: list[list[float]]) -> NDArray[np.float64]:
@@ -34,13 +36,16 @@ def _line(found: Instance, photo: LabelledPhoto, polygons: bool) -> str:
 def write(labels: Labels, out: OutputFolder, top: str, polygons: bool) -> None:
     names = flat_names(labels.photos)
 
-    def one(photo: LabelledPhoto) -> str:
+    def one(photo: LabelledPhoto) -> tuple[str, str]:
         split = "train" if int(digest_of(photo.name), 16) % VALIDATION_ONE_IN else "val"
         out.write(f"{top}/images/{split}/{names[photo.row]}.jpg", plain_jpeg(labels.image(photo.row)))
         out.write(f"{top}/labels/{split}/{names[photo.row]}.txt", [_line(o, photo, polygons) for o in photo.objects])
-        return split
+        return split, f"./images/{split}/{names[photo.row]}.jpg\n" * photo.by_user
 
-    splits = sorted(set(labels.each(one)))  # A handful of photos may all fall on one side.
+    written = labels.each(one)
+    if corrected := [line for _, line in written if line]:
+        out.write(f"{top}/{CORRECTED}", corrected)
+    splits = sorted({split for split, _ in written})  # A handful of photos may all fall on one side.
     # Parsers differ on whether `08` and `1e3` are numbers, so every name is in quotes.
     quoted = (yaml.safe_dump(name, default_style='"', allow_unicode=True, width=math.inf) for name in labels.classes)
     lines = [f"train: images/{splits[0]}\n", f"val: images/{splits[-1]}\n", "names:\n"]

@@ -2,6 +2,7 @@
 
 import functools
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -18,6 +19,9 @@ from data_prep.sources.words import fold, listed
 from data_prep.storage import MARKER, LocalLocation, Location
 from data_prep.storage.output_folder import LEDGER, read_ledger
 
+CORRECTIONS_MARK = "wslab_corrections"
+"""The first key in a file of corrections."""
+_SAVED = re.compile(r"corrections[^/]*\.json$", re.IGNORECASE)
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", "$recycle.bin", "system volume information"}
 
 
@@ -53,7 +57,8 @@ AS_FOUND = Reading()
 class Tree:
     """Paths are relative to `root`. Only listed files are ever found, so an annotation cannot point outside it."""
 
-    def __init__(self, source: Location, reading: Reading = AS_FOUND) -> None:
+    def __init__(self, source: Location, reading: Reading = AS_FOUND, with_ours: bool = False) -> None:
+        """Results that wslab wrote and corrections that it saved are left out, unless `with_ours`."""
         self.layout, self.layout_option, self.year, tags, self.tag_options = reading
         self.chosen = source.name if source.exists() else None
         """The annotation file, where the user named one in place of a folder."""
@@ -64,9 +69,8 @@ class Tree:
             raise UserError(f"{source} is a wslab dataset or workspace. Give the folder of the original images.")
         if ours:
             self.files = {path: value for path, value in self.files.items() if not path.startswith(ours)}
-        for ledger in [path for path in self.files if posixpath.basename(path) == LEDGER]:
-            for written in (LEDGER, *read_ledger(self.root / ledger).files):
-                self.files.pop(ledger.removesuffix(LEDGER) + written, None)
+        if not with_ours:
+            self._leave_out_ours()
         self.tags = tags
         if tags and self.files:
             if (size := tags.size()) is None:
@@ -74,6 +78,14 @@ class Tree:
             self.chosen, self.files[tags.name] = tags.name, File(size, 0)
         if not self.files:
             raise UserError(f"There are no files at {source}. Check the path.")
+
+    def _leave_out_ours(self) -> None:
+        for ledger in [path for path in self.files if posixpath.basename(path) == LEDGER]:
+            for written in (LEDGER, *read_ledger(self.root / ledger).files):
+                self.files.pop(ledger.removesuffix(LEDGER) + written, None)
+        for path in [path for path in self.files if _SAVED.search(path) and path != self.chosen]:
+            if CORRECTIONS_MARK.encode() in (self.root / path).read(0, 200):
+                del self.files[path]
 
     def add(self, archived: dict[str, File]) -> None:
         """List files that lie in archives, as if they had been unpacked."""

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from data_prep.errors import Busy, UserError
@@ -35,19 +35,32 @@ def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:24]
 
 
+def edited(folder: Location, path: str) -> bytes | None:
+    """The content of a file that we wrote, if it has changed since."""
+    ours = read_ledger(folder / LEDGER).files.get(path)
+    return data if ours and (folder / path).exists() and _hash(data := (folder / path).read()) not in ours else None
+
+
 class OutputFolder:
     """Making one refuses a folder that cannot be used. Files are written within `replacing`.
 
     `tops` are the names at its top level that this result takes, or None for all. The first is replaced in one step.
     `owner` says what wrote the results, and only the same may replace them. `ledger` keeps that list elsewhere.
+    `taken_in` has edited files whose content the caller keeps, so that they may be replaced.
     """
 
     def __init__(
-        self, folder: Location, tops: Iterable[str] | None, owner: str, ledger: Location | None = None
+        self,
+        folder: Location,
+        tops: Iterable[str] | None,
+        owner: str,
+        ledger: Location | None = None,
+        taken_in: Mapping[str, bytes] | None = None,
     ) -> None:
         self.folder, self.staging, self.owner = folder, folder / f"{STAGING}/files", owner
         self.tops, self._ledger_file = None if tops is None else tuple(tops), ledger or folder / LEDGER
         self._kept: set[str] = set()
+        self._taken_in = {path: _hash(data) for path, data in (taken_in or {}).items()}
         if folder.exists():
             raise UserError(f"{folder} is a file. Give a folder.")
         folder.require_writable()
@@ -63,6 +76,8 @@ class OutputFolder:
     def _check(self) -> None:
         """Refuse a result that was edited, and a name that is taken. Others' files in our own folders may stay."""
         self._ours, owner = read_ledger(self._ledger_file)
+        for path, known in self._taken_in.items():
+            self._ours.setdefault(path, []).append(known)
         if owner not in (None, self.owner) and any((self.folder / path).exists() for path in self._ours):
             raise UserError(f"{self.folder} holds the results of {owner}. Give another folder, or delete those.")
         tops = {path.partition("/")[0] for path in self._ours}
@@ -109,7 +124,7 @@ class OutputFolder:
         paths = sorted(entry.path for entry in self.staging.walk(lambda name: name.endswith(".partial")))
         hashes = thread_map(lambda path: [_hash((self.staging / path).read())], paths, IO_THREADS)
         new, first = dict(zip(paths, hashes, strict=True)), self.tops[:1] if self.tops else ()
-        self._require_ours(new.keys() | self._ours.keys())
+        self._require_ours(new.keys() | self._ours.keys() - self._kept)
         self._record(self._ours | {path: [*self._ours.get(path, ()), *known] for path, known in new.items()})
         old = self._ours.keys() - self._kept - (new.keys() & first)
         list(thread_map(lambda path: (self.folder / path).delete(), old, IO_THREADS))

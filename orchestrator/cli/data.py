@@ -7,8 +7,8 @@ import typer
 
 from data_prep.errors import UserError
 from orchestrator.cli.options import (
+    DATASET_HELP,
     DatasetArgument,
-    DatasetOption,
     Json,
     Layout,
     NoneNames,
@@ -18,7 +18,7 @@ from orchestrator.cli.options import (
     TagSeparator,
     WorkspaceAddress,
 )
-from orchestrator.cli.output import call_api, damage_lines, score_lines, show, summary_lines
+from orchestrator.cli.output import call_api, damage_lines, object_lines, score_lines, show, summary_lines
 
 
 def pack(
@@ -59,8 +59,15 @@ def verify(dataset: DatasetArgument, workspace: WorkspaceAddress = None, as_json
 
 
 def score(
-    data: DatasetOption,
-    maps: Annotated[str, typer.Option(help="A folder with IMAGE_NAME.png or IMAGE_NAME.npy for each image.")],
+    truth: Annotated[str | None, typer.Option(help="True objects: COCO JSON, YOLO, VOC, or a dataset.")] = None,
+    labels: Annotated[str | None, typer.Option(help="The objects to score against it, such as coco.json.")] = None,
+    skip_corrected: Annotated[
+        bool, typer.Option("--skip-corrected", help="Leave out the photos that you corrected.")
+    ] = False,
+    data: Annotated[str | None, typer.Option(help=f"For --maps. {DATASET_HELP}")] = None,
+    maps: Annotated[
+        str | None, typer.Option(help="A folder with IMAGE_NAME.png or IMAGE_NAME.npy for each image.")
+    ] = None,
     split: SplitOption = None,
     kind: Annotated[
         Literal["maps", "masks"] | None, typer.Option(help="Default: masks for VOC and COCO, and score maps otherwise.")
@@ -71,7 +78,13 @@ def score(
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:
-    """Score anyone's maps by the WSOL protocol, or their masks by mIoU, with no model."""
+    """Score anyone's objects against a truth, their maps by the WSOL protocol, or their masks by mIoU."""
+    if truth and labels and not (data or maps or kind or predictions or threshold is not None):
+        names = "truth", "labels", "split", "skip_corrected", "workspace", "as_json"
+        return call_api("score", {name: value for name, value in locals().items() if name in names}, object_lines)
+    if not (data and maps) or truth or labels or skip_corrected:
+        raise UserError("Give --truth and --labels to score objects, or --data and --maps to score maps or masks.")
+
     from orchestrator.commands.score import score_files
     from orchestrator.reports.display import Display
     from orchestrator.workspace import Workspace

@@ -25,6 +25,8 @@ TagColumn = Annotated[str | None, typer.Option(help="A table's column of tags, b
 TagSeparator = Annotated[str | None, typer.Option(help="What stands between two tags, such as ';' or space.")]
 NONE_HELP = "The folders and tags that mean no object, with commas. Default: good, healthy, empty and the like."
 NoneNames = Annotated[str | None, typer.Option(metavar="NAMES", help=NONE_HELP)]
+MIN_SCORE_HELP = "Leave out objects that score less, from 0 to 1. The default keeps out what is nearly always wrong."
+MinScore = Annotated[float | None, typer.Option(help=MIN_SCORE_HELP)]
 Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option()]
 
 

@@ -10,6 +10,8 @@ from orchestrator.results import SweepFailed, SweepInterrupted
 EXAMPLES = 5
 FRACTIONS = ("cosine_similarity", "mae", "mse", "rmse")
 """The scores that are not in percent."""
+CLASS_FIGURES = ("box_ap50", "mask_ap50", "corloc", "precision", "recall")
+"""Those that the table of classes has room for."""
 Result = dict[str, Any]
 
 
@@ -43,17 +45,30 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> Iterator[str]:
 
 
 def _figure_lines(result: Result) -> Iterator[str]:
-    yield f"Split {result['split']}: {result['images']:,} images"
-    rows: list[Sequence[object]] = [("", "score", "95% interval", "whole image" * bool(result["whole_image"]))]
+    baseline = result.get("whole_image", {})
+    rows: list[Sequence[object]] = [("", "score", "95% interval", "whole image" * bool(baseline))]
     for name, (low, high) in result["intervals"].items():
         form = ".4f" if name in FRACTIONS else ".1f"
-        whole = f"{result['whole_image'][name]:.1f}" if name in result["whole_image"] else ""
+        whole = f"{baseline[name]:.1f}" if name in baseline else ""
         rows.append((name, f"{result[name]:{form}}", f"{low:{form}} - {high:{form}}", whole))
     yield from table(rows)
 
 
+def object_lines(result: Result) -> Iterator[str]:
+    yield f"Objects in {result['photos']:,} photos: {result['objects']:,} found, {result['true_objects']:,} true"
+    yield from _figure_lines(result)
+
+    def cell(row: Result, name: str) -> str:
+        return "{:.1f} ({:.0f}-{:.0f})".format(row[name], *row["intervals"][name]) if name in row else "-"
+
+    names = [name for name in CLASS_FIGURES if name in result]
+    rows = [(r["class"], r["objects"], r["true_objects"], *(cell(r, n) for n in names)) for r in result["per_class"]]
+    yield from ("", *table([("class", "found", "true", *names), *rows]), *result.get("notes", ()))
+
+
 def score_lines(result: Result) -> Iterator[str]:
     if result.get("intervals"):
+        yield f"Split {result['split']}: {result['images']:,} images"
         yield from _figure_lines(result)
     if "per_class" in result and result["intervals"]:
         rows = [[f"{v:.1f}" if isinstance(v, float) else v or "-" for v in row.values()] for row in result["per_class"]]
@@ -61,8 +76,10 @@ def score_lines(result: Result) -> Iterator[str]:
     elif result.get("best_threshold") is not None:
         own = "" if result["threshold"] is None else f"the model's own {result['threshold']:g}, "
         yield f"Thresholds: {own}the best here {result['best_threshold']:g}. Contours: {result['contours']}."
-    elif "split" in result:
+    elif "split" in result and "objects" not in result:
         yield "There is no ground truth to score localization against."
+    if "objects" in result:
+        yield from ("", *object_lines(result["objects"]))
     if cost := result.get("cost"):
         size = f"{cost['parameters']:,} parameters, {cost['trained_parameters']:,} of them trained"
         yield f"Model: {size}, {cost['seconds_an_image']:.3g} s an image on one worker"

@@ -12,6 +12,7 @@ from orchestrator.cli.options import (
     Device,
     Json,
     Layout,
+    MinScore,
     NoneNames,
     RunArgument,
     Settings,
@@ -25,10 +26,13 @@ from orchestrator.cli.output import EXAMPLES, Result, call_api
 Out = Annotated[str, typer.Option(help="The folder for coco.json and report.html. Your own files in it are safe.")]
 FORMATS_HELP = "Also write coco-boxes, yolo, yolo-polygons, voc, label-studio, or all."
 Formats = Annotated[list[str] | None, typer.Option("--format", help=FORMATS_HELP)]
+CORRECTIONS_HELP = "What report.html saved, or COCO, YOLO or VOC for some photos. DIR keeps them, and the model learns."
 
 
 def _lines(result: Result) -> Iterator[str]:
     yield f"Found {result['objects']:,} objects in {result['photos']:,} photos, of which {result['empty']:,} have none."
+    if result["too_faint"]:
+        yield f"Left out, as they score under --min-score: {result['too_faint']:,}"
     if tag_issues := result["likely_wrong_tags"]:
         yield f"Likely wrong tags, which the report shows: {len(tag_issues):,}"
     if doubts := result.get("doubtful_classes"):
@@ -39,6 +43,7 @@ def _lines(result: Result) -> Iterator[str]:
         yield from (f"  {item['photo']}: {item['cause']}" for item in skipped[:EXAMPLES])
     yield from (f"{result['out']}/{file}" for file in result["files"])
     if "recipe" in result:
+        yield "To improve them: correct some photos in report.html, save, and add --corrections FILE."
         yield f"For other photos: wslab predict {result['run']!r} IMAGES --out DIR"
 
 
@@ -52,6 +57,8 @@ def label(
     tag_separator: TagSeparator = None,
     none: NoneNames = None,
     formats: Formats = None,
+    corrections: Annotated[str | None, typer.Option(metavar="FILE", help=CORRECTIONS_HELP)] = None,
+    min_score: MinScore = None,
     recipe: Annotated[str | None, typer.Option(help="Another recipe than the default, which suits any photos.")] = None,
     name: Annotated[str | None, typer.Option(help="Of the run. Default: the folder's, and a hash.")] = None,
     workspace: WorkspaceAddress = None,
@@ -66,6 +73,7 @@ def predict(
     images: Annotated[list[str], typer.Argument(help="Files, folders, or a dataset; and any KEY=VALUE.")],
     out: Out,
     formats: Formats = None,
+    min_score: MinScore = None,
     split: Annotated[str | None, typer.Option(help="Of a dataset. Default: all.")] = None,
     device: Device = "auto",
     workspace: WorkspaceAddress = None,

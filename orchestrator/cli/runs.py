@@ -10,6 +10,7 @@ from orchestrator.cli.options import (
     DatasetOption,
     Device,
     Json,
+    MinScore,
     RecipeArgument,
     RunArgument,
     Settings,
@@ -58,6 +59,7 @@ def evaluate(
     device: Device = "auto",
     masks: Annotated[str | None, typer.Option(help="A new folder for predicted masks, as palette PNGs.")] = None,
     pseudo_labels: Annotated[str | None, typer.Option(help="A new folder for masks made with the tags known.")] = None,
+    min_score: MinScore = None,
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:

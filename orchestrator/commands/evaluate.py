@@ -29,6 +29,7 @@ def evaluate(
     device: str,
     settings: Mapping[str, str],
     outputs: Outputs,
+    min_score: float,
     workspace: Workspace,
     report: Reporter,
 ) -> dict[str, Any]:
@@ -45,7 +46,9 @@ def evaluate(
             owner, ledger = f"`eval` ({kind} of {name!r} on {scored.name}, {source})", digest_of(str(folder))
             folders[kind] = OutputFolder(folder, None, owner, run.folder / f"mask-folders/{ledger}.json")
     staged = Outputs(**{kind: folder.staging for kind, folder in folders.items()})
-    function = functools.partial(model_run.evaluate, run.files, split=scored.name, outputs=staged, settings=settings)
+    function = functools.partial(
+        model_run.evaluate, run.files, split=scored.name, outputs=staged, settings=settings, min_score=min_score
+    )
     memory_keys = [key for key in config.memory_keys if key in config.changeable]
     work = Work(function, dataset.location, workspace.features, memory_keys)
     request = Request(workers, device, math.ceil(len(scored) / IMAGES_A_WORKER))

@@ -28,6 +28,9 @@ EVIDENCE = {
     "unclear": "the subject, though they may be details",
 }
 NAMED = 12
+CANNOT_LEARN = (
+    "Only detect, with SAM, learns from corrections and outlines drawn boxes. The other photos stay as they were."
+)
 
 
 def default_recipe() -> str:
@@ -65,15 +68,24 @@ def label(
             mend = "Put the photos in a folder for each class, or give a table with --tags."
             raise UserError(" ".join(["No photo has a tag.", *dataset.manifest.notes[:1], mend]))
 
+        photos, split = of_dataset(dataset)._replace(folder=folder.name), dataset.split(dataset.name_of("train"))
+
         # These come after packing, whose processes should not be forks of torch.
+        from orchestrator.commands.correct import corrected_labels
         from orchestrator.runs.execute import execute_run
         from orchestrator.runs.resolve import hashed_name, resolve_spec
+        from orchestrator.runs.run import set_aside
         from orchestrator.runs.stages import Task
         from wsl_models.inference.labelling import StoredLabels, train_and_label
 
         recipe, notes = recipe or default_recipe(), list(dataset.manifest.notes)
         spec = resolve_spec(recipe, settings, dataset, lambda note: notes.append(str(note)))
-        find_method(spec.config.method).pipeline_type.fetch(spec)
+        (pipeline := find_method(spec.config.method).pipeline_type).fetch(spec)
+        assert destination.corrections is not None
+        corrections, said = destination.corrections.settle(split, photos.identities, spec.class_names)
+        notes += said + [CANNOT_LEARN] * bool(corrections and not pipeline.learns(spec))
+        if name and (aside := set_aside(workspace, name, data, spec.dataset_digest)):
+            notes.append(f"The photos have changed, so the earlier run {name!r} is now {aside!r}.")
         report(Note(f"Labelling {len(dataset.index):,} photos of {len(spec.classes):,} classes with {recipe}."))
         for note in notes:
             report(Note(note))
@@ -81,13 +93,18 @@ def label(
         task = Task(train_and_label, lambda run: StoredLabels(run.files).is_whole(len(dataset.index)), "train", workers)
         run, tracked = execute_run(task, name or hashed_name(stem, spec), recipe, spec, dataset, workspace, report)
         stored = StoredLabels(run.files)
-        labels = of_dataset(dataset)._replace(folder=folder.name).labels(spec.classes, stored.photos)
+        found = corrected_labels(run, corrections, dataset, workspace, report) if corrections else stored.photos
         summary = stored.summary()
         evidence = dict(zip(spec.class_names, summary.evidence, strict=False))
         for note in evidence_notes(evidence):
             notes.append(note)
             report(Note(note))
-        doubts = audit_classes(stored.photos, spec.class_names, list(evidence.values()))
-        written = destination.fill(labels, summary.tag_issues, dataset.manifest.skipped, notes, doubts)
-    judged = {"evidence": evidence, "doubtful_classes": [doubt._asdict() for doubt in doubts]}
+        doubts = audit_classes(found, spec.class_names, list(evidence.values()))
+        issues = {row: issue for row, issue in summary.tag_issues.items() if row not in corrections}
+        written = destination.fill(photos.labels(spec.classes, found), issues, dataset.manifest.skipped, notes, doubts)
+    judged = {
+        "corrected": len(corrections),
+        "evidence": evidence,
+        "doubtful_classes": [doubt._asdict() for doubt in doubts],
+    }
     return {"run": run.folder.name, "recipe": recipe, "mlflow_run": tracked} | written | judged

@@ -37,7 +37,7 @@ Item = tuple[int, str, bytes | BadFile]
 
 
 @functools.lru_cache(maxsize=1)
-def _predictor(stored: Checkpoint, sha256: str, device: str, settings: str) -> Predictor:
+def _predictor(stored: Checkpoint, hashes: str, device: str, settings: str) -> Predictor:
     return Predictor(stored, device, json.loads(settings))
 
 
@@ -105,7 +105,8 @@ def predict(
             mapper = task_mapper(plan.workers, **resources, label_selector=label_selector(device))
         else:
             device, cores = local_device(device, report).type, torch.get_num_threads()
-        model = (run.files.model, run.files.model.metadata()["sha256"], device, json.dumps(settings))
+        hashes = " ".join(one.metadata()["sha256"] for one in (run.files.model, run.files.taught) if one.exists())
+        model = (run.files.model, hashes, device, json.dumps(settings))
         tasks = _tasks(photos, max(PHOTOS_A_TASK, PHOTOS_A_CORE * cores))
         report(Progress("Predicting", 0, total))
         for good, bad in mapper(functools.partial(_find, model, cores), tasks):

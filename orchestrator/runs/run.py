@@ -8,6 +8,7 @@ from typing import Any
 from data_prep.errors import UserError
 from data_prep.serialization import read_json, read_versioned
 from data_prep.storage import Location
+from orchestrator.workspace import Workspace
 from wsl_models.run import RunFiles, read_spec
 from wsl_models.spec import ModelSpec
 
@@ -72,3 +73,17 @@ class Run:
 
     def scores(self) -> dict[str, Any]:
         return dict(read_json(self.files.scores)) if self.files.scores.exists() else {}
+
+
+def set_aside(workspace: Workspace, name: str, dataset: str, digest: str) -> str | None:
+    """Free the name of a run whose dataset has been packed again since. Returns the run's new name."""
+    if not ((folder := workspace.run(name)) / FILE).exists():
+        return None
+    if (old := Run.load(folder)).dataset != dataset or old.spec.dataset_digest == digest:
+        return None
+    target = workspace.run(f"{name[:80]}-{old.id[:8]}")
+    with folder.lock():
+        paths = sorted((entry.path for entry in folder.walk(lambda name: name.startswith("."))), key=FILE.__eq__)
+        for path in paths:  # run.json comes last, so that the same command goes on after a kill.
+            (folder / path).move_to(target / path)
+    return target.name

@@ -40,6 +40,7 @@ class StoredLabels:
     def __init__(self, files: run.RunFiles) -> None:
         self.folder = files.folder / f"labels-{VERSION}"
         self.photos, self.scratch = LabelStore(self.folder), self.folder / "scratch"
+        self.shortlists = files.folder / "shortlists-1"
         self._summary = self.folder / "summary"
 
     def is_whole(self, photos: int) -> bool:
@@ -69,7 +70,7 @@ def train_and_label(spec: ModelSpec, files: run.RunFiles, context: RunContext) -
         if group.rank == 0:
             files.model.save(pipeline.model.state_dict(), files.model.metadata())
 
-    objects = pipeline.labeller(context, split, stored.scratch, save)
+    objects = pipeline.labeller(context, split, stored.scratch, stored.shortlists, save)
     done = group.from_first(stored.photos.rows)
     embeddings = torch.empty(len(rows), spec.backbone.width, dtype=torch.float16)
 

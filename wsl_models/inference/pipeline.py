@@ -1,7 +1,9 @@
 """A trained model with its preprocessing: the one way from images to maps. B batch, H and W pixels, C classes."""
 
+import itertools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -10,8 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from data_prep.annotations.corrections import Correction
 from data_prep.dataset.reader import Split
 from data_prep.exports.instances import Instance, outline
+from data_prep.exports.labels import LabelledPhoto, LabelStore
 from data_prep.geometry import Size, fit
 from data_prep.images import checked_pixels
 from data_prep.parallel import thread_map
@@ -29,6 +33,7 @@ from wsl_models.runtime.devices import Precision
 from wsl_models.runtime.process import keep_freed_memory
 from wsl_models.spec import ModelSpec
 from wsl_models.training.batches import multi_hot
+from wsl_models.training.checkpoint import Checkpoint
 from wsl_models.training.model import TrainableModel
 
 Photo = NDArray[np.uint8]
@@ -36,8 +41,21 @@ Views = list[Tensor]
 """A batch's inputs to the model, at each of the pipeline's sizes."""
 Labeller = Callable[[int, Prediction], list[Instance]]
 """Finds the objects in a row of a split, with its tags known."""
+Relabel = Callable[[LabelledPhoto], LabelledPhoto]
 WORKING_SIDE = 640
 """Masks and objects of larger photos are worked out at this size, and then enlarged."""
+
+
+class Lessons(NamedTuple):
+    """What a round of corrections starts from."""
+
+    corrections: Mapping[int, Correction]
+    labelled: LabelStore
+    """The run's own labels."""
+    kept: Location
+    """What its `labeller` kept."""
+    taught: Checkpoint
+    """For what is learnt."""
 
 
 class ClassMap(NamedTuple):
@@ -132,19 +150,53 @@ class Pipeline[Config: RunConfig, Model: TrainableModel](ABC):
     def photo_to_refine_with(self, split: Split, row: int) -> Photo | None:
         return checked_pixels(split.image(row), self.refining_side) if self.spec.config.refines else None
 
+    def photo_for_objects(self, split: Split, row: int) -> Photo | None:
+        return self.photo_to_refine_with(split, row)
+
     def split_predictions(self, context: RunContext, split: Split, rows: Rows) -> Iterator[Prediction]:
         """One for each row, on the host, with its tags known. Every worker must call it."""
         batches = self.with_tags(self.split_views(context, split, rows, store=True), split, rows)
         return (one for views, tags_BC in batches for one in self.predict(views, tags_BC).cpu().each())
 
-    def labeller(self, context: RunContext, split: Split, scratch: Location, save: Callable[[], None]) -> Labeller:
-        """Every worker must call it. It may first learn from the split, with files in `scratch`, and `save` that."""
+    def row_prediction(self, context: RunContext, split: Split, row: int, tags: Sequence[int]) -> Prediction:
+        """With any tags, and with no cache."""
+        (views,) = self.split_views(context, split, np.array([row]), store=False)
+        tags_BC = multi_hot(torch.tensor([[-1, *tags]], device=self.device), len(self.spec.classes))
+        return next(self.predict(views, tags_BC).cpu().each())
+
+    def labeller(
+        self, context: RunContext, split: Split, scratch: Location, kept: Location, save: Callable[[], None]
+    ) -> Labeller:
+        """Every worker must call it. It may first learn from the split, with files in `scratch`, and `save` that.
+
+        It leaves in `kept` what a round of corrections will need.
+        """
 
         def objects(row: int, one: Prediction) -> list[Instance]:
             size, tags, *_ = split.truth(row)
-            return self.objects(self.photo_to_refine_with(split, row), size, one, tags)
+            return self.objects(self.photo_for_objects(split, row), size, one, tags)
 
         return objects
+
+    def learn(self, context: RunContext, split: Split, rows: Rows, lessons: Lessons) -> Iterator[Relabel]:
+        """Learn from corrections, if this method can. Every worker must call it, and gets a function for each row."""
+        return itertools.repeat(lambda photo: photo, len(rows))
+
+    def recall(self, taught: Checkpoint) -> None:  # noqa: B027
+        """Go by what `learn` stored."""
+
+    @classmethod
+    def learns(cls, spec: ModelSpec[Config]) -> bool:
+        return False
+
+    def masks_in(
+        self, photo: Photo | None, size: Size, boxes: Sequence[Sequence[float]]
+    ) -> Iterator[NDArray[np.bool_]]:
+        """For boxes in the pixels of the upright original, masks of its shape. With no SAM, each is its whole box."""
+        for x0, y0, x1, y1 in boxes:
+            inside = np.zeros(size[::-1], bool)
+            inside[int(y0) : math.ceil(y1), int(x0) : math.ceil(x1)] = True
+            yield inside
 
     @abstractmethod
     def class_maps(

@@ -12,6 +12,7 @@ from wsl_models.instances.evidence import Evidence, over_a_half, resampled
 from wsl_models.instances.pixels import share_out, sharpened
 from wsl_models.instances.proposals import Mask, Proposal
 from wsl_models.instances.ranking import MIN_SCORE, choose
+from wsl_models.instances.stored import Weighed
 from wsl_models.instances.usual import Example, Usual
 
 MASK_SIDE = 2048
@@ -19,27 +20,32 @@ MASK_SIDE = 2048
 
 
 class Choice(NamedTuple):
-    """A class's objects in one photo, the best first. There is at least one."""
+    """A class's objects in one photo."""
 
-    evidence: Evidence
-    proposals: list[Proposal]
-    examples: list[Example]
+    weighed: Weighed
+    chosen: list[tuple[int, float]]
+    """Their places among the candidates, and their scores, the best first."""
 
     @classmethod
     def of(cls, evidence: Evidence, proposals: Sequence[Proposal], units_HWD: Tensor, usual: Usual | None) -> Choice:
+        """There is at least one."""
         if evidence.fine is not None:
             evidence = Evidence.of_subject(
                 evidence.label, sharpened(evidence.fine, proposals), units_HWD, evidence.certainty
             )
         found = weigh(evidence, proposals, units_HWD, usual)
         chosen = choose(found, is_detail=evidence.extent is not None)
-        examples = [Example(score, found.forms_M4[at], found.looks_MD[at]) for at, score in chosen]
-        return cls(evidence, [found.proposals[at] for at, _ in chosen], examples)
+        return cls(Weighed(evidence.label, evidence.certainty, evidence.fine, found), chosen)
+
+    @property
+    def examples(self) -> list[Example]:
+        found = self.weighed.candidates
+        return [Example(score, found.forms_M4[at], found.looks_MD[at]) for at, score in self.chosen]
 
     def instances(self, size: Size) -> list[Instance]:
         """In the pixels of the upright original, whose size is given."""
-        drawn, (label, *_, certainty, fine) = fit(size, MASK_SIDE), self.evidence
-        chosen = [(proposal, example.score) for proposal, example in zip(self.proposals, self.examples, strict=True)]
+        drawn, (label, certainty, fine, candidates) = fit(size, MASK_SIDE), self.weighed
+        chosen = [(candidates.proposals[at], score) for at, score in self.chosen]
         objects: Iterable[tuple[Mask, float]]
         if fine is None:
             objects = ((proposal.mask(drawn), score) for proposal, score in chosen)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from wsl_models.instances.evidence import PIXELS_A_PATCH, Box, Piece
 
@@ -25,6 +27,10 @@ class CloseUp(NamedTuple):
     box: Box
     side: int
     pieces: list[Piece]
+
+    def pixels(self, photo: Image.Image) -> NDArray[np.uint8]:
+        x0, y0, x1, y1 = self.box.clip(0, 1) * np.tile(photo.size, 2)
+        return np.array(photo.resize((self.side,) * 2, Image.Resampling.BICUBIC, (x0, y0, x1, y1)))
 
     def within(self, box: Box) -> Box:
         """A box as shares of this one's sides."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from wsl_models.instances.evidence import PIXELS_A_PATCH, Evidence, Map, Piece, pieces
+from wsl_models.instances.evidence import PIXELS_A_PATCH, Box, Evidence, Map, Piece, box_overlaps, pieces
 from wsl_models.instances.proposals import Proposal
 from wsl_models.instances.usual import Usual, Values
 
@@ -68,17 +68,12 @@ def without_overlap(order: Iterable[int], within_MM: Values, overlap: float) -> 
     return taken
 
 
-def box_overlaps(these: Sequence[Proposal], others: Sequence[Proposal] | Sequence[Piece]) -> tuple[Values, Values]:
-    """Of each of these boxes with each other: the IoU, and the share of it that lies in the other."""
-    boxes_M4, boxes_P4 = np.array([one.box for one in these]), np.array([one.box for one in others])
-    sides = np.minimum(boxes_M4[:, None, 2:], boxes_P4[:, 2:]) - np.maximum(boxes_M4[:, None, :2], boxes_P4[:, :2])
-    areas_M, areas_P = ((each[:, 2:] - each[:, :2]).prod(axis=1) for each in (boxes_M4, boxes_P4))
-    shared_MP = sides.clip(0).prod(axis=2)
-    return shared_MP / (areas_M[:, None] + areas_P - shared_MP), shared_MP / areas_M[:, None]
+def boxes_of(some: Sequence[Proposal] | Sequence[Piece]) -> Box:
+    return np.reshape([one.box for one in some], (-1, 4))
 
 
 def _fit(proposals: Sequence[Proposal], some: Sequence[Piece]) -> Values:
-    return np.asarray(box_overlaps(proposals, some)[0].max(axis=1), np.float32)
+    return np.asarray(box_overlaps(boxes_of(proposals), boxes_of(some))[0].max(axis=1), np.float32)
 
 
 def _wholeness(proposals: Sequence[Proposal], scores: Map, inside: NDArray[np.bool_]) -> Values:

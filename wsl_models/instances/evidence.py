@@ -24,6 +24,14 @@ def resampled(values: Map, size: Size) -> Map:
     return np.asarray(cv2.resize(values, size, interpolation=how), np.float32)
 
 
+def box_overlaps(these_M4: Box, others_P4: Box) -> tuple[Box, Box]:
+    """Of each of these boxes with each other: the IoU, and the share of it that lies in the other."""
+    sides = np.minimum(these_M4[:, None, 2:], others_P4[:, 2:]) - np.maximum(these_M4[:, None, :2], others_P4[:, :2])
+    areas_M, areas_P = ((each[:, 2:] - each[:, :2]).prod(axis=1).clip(1e-12) for each in (these_M4, others_P4))
+    shared_MP = sides.clip(0).prod(axis=2)
+    return shared_MP / (areas_M[:, None] + areas_P - shared_MP), shared_MP / areas_M[:, None]
+
+
 def over_a_half(scores: Map) -> Map:
     """A faint map, raised until its peak is well inside its class."""
     return np.asarray((scores + 1e-20) / min(1, 1.5 * (float(scores.max()) + 1e-20)), np.float32)

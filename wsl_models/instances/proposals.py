@@ -40,7 +40,7 @@ def _inside(logits: Map) -> Mask:
     return _without_crumbs(logits > 0) if logits.max() > 0 else np.asarray(logits == logits.max())
 
 
-def _place(box: Box, size: Size) -> tuple[slice, slice, Size]:
+def place(box: Box, size: Size) -> tuple[slice, slice, Size]:
     """A box's rows and columns in a frame, and its size, which is at least a pixel."""
     x0, y0, x1, y1 = (box * np.tile(size, 2)).round().astype(int).tolist()
     x0, y0 = min(x0, size[0] - 1), min(y0, size[1] - 1)
@@ -76,14 +76,14 @@ class Proposal(NamedTuple):
         return Form.of(inside, (self.window[2:] - self.window[:2]) * sides / inside.shape[::-1])
 
     def soft_mask(self, size: Size) -> Map:
-        rows, columns, own = _place(self.window, size)
+        rows, columns, own = place(self.window, size)
         inside = np.zeros(size[::-1], np.float32)
         inside[rows, columns] = (0.5 + resampled(self.logits, own) / 4).clip(0, 1)
         return inside
 
     def mask(self, size: Size) -> Mask:
         """Over the whole photo. It is never empty."""
-        rows, columns, own = _place(self.window, size)
+        rows, columns, own = place(self.window, size)
         inside = np.zeros(size[::-1], bool)
         inside[rows, columns] = _inside(resampled(self.logits, own))
         return inside
@@ -170,15 +170,14 @@ def _prompt(sam: Sam, pixels: Photo, close_up: CloseUp) -> tuple[Map, Map, int]:
 
 def _look(sam: Sam, photo: Image.Image, close_up: CloseUp) -> Iterator[Proposal]:
     window, shape = close_up.box, close_up.pieces[0].scores.shape
-    x0, y0, x1, y1 = window.clip(0, 1) * np.tile(photo.size, 2)
-    pixels = np.array(photo.resize((close_up.side,) * 2, Image.Resampling.BICUBIC, (x0, y0, x1, y1)))
+    pixels = close_up.pixels(photo)
     logits_MHW, quality_M, from_boxes = _prompt(sam, pixels, close_up)
     small = cv2.resize(pixels, (SIDE, SIDE), interpolation=cv2.INTER_AREA).astype(np.float32) / 255
     colours_HW3 = np.asarray(cv2.GaussianBlur(cv2.cvtColor(small, cv2.COLOR_RGB2Lab), (0, 0), 1.5), np.float32)
     flat = (logits_MHW > 0).reshape(len(quality_M), -1).astype(np.float32)
     areas_M, shared_MM = flat.sum(axis=1), (torch.from_numpy(flat) @ torch.from_numpy(flat).T).numpy()
     iou_MM, kept = shared_MM / np.maximum(areas_M[:, None] + areas_M - shared_MM, 1), list[int]()
-    rows, columns, own = _place(window, (shape[1], shape[0]))
+    rows, columns, own = place(window, (shape[1], shape[0]))
     for at in np.argsort(-quality_M).tolist():
         logits = logits_MHW[at]
         if areas_M[at] < 2 or (iou_MM[at, kept] > SAME).any():

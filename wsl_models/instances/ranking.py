@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from wsl_models.instances.cues import Candidates, Cues, box_overlaps, without_overlap
+from wsl_models.instances.cues import Candidates, Cues, boxes_of, without_overlap
+from wsl_models.instances.evidence import box_overlaps
 from wsl_models.instances.usual import Values
 
 _NONE = Cues(*[0.0] * len(Cues._fields))
@@ -44,7 +45,7 @@ def _box_odds(odds_M: Values, iou_MM: Values, clash_MM: NDArray[np.bool_]) -> Va
 
 def choose(candidates: Candidates, is_detail: bool) -> list[tuple[int, float]]:
     """The places of the objects among the candidates, and their scores. The best is first, and there is always one."""
-    iou_MM, box_within_MM = box_overlaps(candidates.proposals, candidates.proposals)
+    iou_MM, box_within_MM = box_overlaps(boxes_M4 := boxes_of(candidates.proposals), boxes_M4)
     within_MM = candidates.within_MM
     if is_detail:  # Its map spills over it, and what lies round it is no second object.
         within_MM = np.maximum(within_MM, box_within_MM > BOX_OVERLAP)

@@ -1,7 +1,7 @@
 """From counts to the reported figures, in percent, each with a 95% interval."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,8 +35,11 @@ def wilson(hits: int, count: int, whole_image_hits: int | None = None) -> Figure
 def jackknife(folds: NDArray[np.int64], measure: Callable[[NDArray[np.int64]], float]) -> Figure:
     """A measure of summed counts, with an interval from leaving out each group of images in turn."""
     total = folds.sum(axis=0)
-    others = [measure(total - fold) for fold in folds if fold.any()]
-    value, half = measure(total), Z * math.sqrt((len(others) - 1) * np.var(others)) if len(others) > 1 else 1
+    return from_left_out(measure(total), [measure(total - fold) for fold in folds if fold.any()])
+
+
+def from_left_out(value: float, others: Sequence[float]) -> Figure:
+    half = Z * math.sqrt((len(others) - 1) * np.var(others)) if len(others) > 1 else 1
     return Figure(value, max(value - half, 0), min(value + half, 1))
 
 

@@ -1,10 +1,12 @@
 """COCO 2014 and 2017, and the same JSON as annotation tools export it."""
 
+import contextlib
 import json
 import posixpath
 import re
 from array import array
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from data_prep.errors import UserError
@@ -16,6 +18,7 @@ from data_prep.sources.sample import ClassInfo, Sample, Source
 from data_prep.sources.tags import TagOptions, nothing_note
 from data_prep.sources.tree import Tree, left_out, stem, tidy
 from data_prep.sources.words import listed
+from data_prep.storage import Location
 
 _FILE = re.compile(r"(?:.*/)?(?:instances_([a-z_-]*)(\d*)|_annotations\.coco)\.json", re.IGNORECASE)
 _KEYS = b"images", b"annotations", b"categories"
@@ -27,12 +30,17 @@ class Item(NamedTuple):
     edges: tuple[float, float, float, float] | None
     crowd: bool
     outline: Outline | None
+    score: float
 
 
 class Listed(NamedTuple):
     id: int | str
     file_name: str
     frame: Size
+    hash: str | None
+    """This and the rest are in wslab's own files."""
+    to_find: list[int]
+    by_user: bool
 
 
 class Document(NamedTuple):
@@ -62,8 +70,16 @@ def _under_any_name(tree: Tree) -> list[str]:
     return [path for path, data in files if all(re.search(rb'"%s"\s*:\s*\[' % key, data) for key in _KEYS)]
 
 
+def coco_files(tree: Tree) -> list[str]:
+    return list(filter(_FILE.fullmatch, tree.others)) if has_usual_names(tree) else _under_any_name(tree)
+
+
+def split_of(path: str) -> str:
+    return split_in(f"{stem(path)} {posixpath.dirname(path)}") or ""
+
+
 def recognise(tree: Tree) -> bool:
-    return has_usual_names(tree) or bool(_under_any_name(tree))
+    return bool(coco_files(tree))
 
 
 def _files(tree: Tree) -> list[File]:
@@ -76,7 +92,7 @@ def _files(tree: Tree) -> list[File]:
             for m in matches
         ]
     paths = of_year({path: posixpath.basename(path) for path in _under_any_name(tree)}, tree.year, "COCO")
-    splits = {path: split_in(f"{stem(path)} {posixpath.dirname(path)}") or "" for path in paths}
+    splits = {path: split_of(path) for path in paths}
     if len(set(filter(None, splits.values()))) < len(splits):
         only(paths, "COCO files", "Give one of them with --tags, or name them train.json and val.json.")
     return [File(path, split if len(paths) > 1 else "", split) for path, split in splits.items()]
@@ -127,38 +143,51 @@ def _compact(node: dict[str, Any]) -> Any:
         x, y, width, height = map(number, node["bbox"])
         edges = (x, y, x + width, y + height)
     crowd = str(node.get("iscrowd")).lower() in ("1", "1.0", "true")
-    return Item(_key(node["image_id"]), integer(node["category_id"]), edges, crowd, compact(node.get("segmentation")))
+    outline, score = compact(node.get("segmentation")), 1 if node.get("score") is None else number(node["score"])
+    return Item(_key(node["image_id"]), integer(node["category_id"]), edges, crowd, outline, score)
 
 
 def _listed(image: dict[str, Any]) -> Listed:
     key, frame = image["id"], (integer(image.get("width") or 0), integer(image.get("height") or 0))
     if not isinstance(image["file_name"], str):
         raise ValueError("an image's file_name is not text")
-    return Listed(key if isinstance(key, str) else integer(key), image["file_name"], frame)
+    ours = image.get("wslab_hash"), list(image.get("wslab_to_find") or ()), image.get("labelled_by") == "user"
+    return Listed(key if isinstance(key, str) else integer(key), image["file_name"], frame, *ours)
+
+
+def parse(data: bytes) -> Document:
+    """Within `valid`."""
+    content = json.loads(data, object_hook=_compact)
+    document = Document(
+        {integer(category["id"]): str(category["name"]).strip() for category in content["categories"]},
+        {str(c.get("supercategory")) for c in content["categories"] if c.get("supercategory") != c["name"]},
+        {_key(image["id"]): _listed(image) for image in content["images"]},
+        content["annotations"],
+    )
+    if not all(category["name"] or category["name"] == 0 for category in content["categories"]):
+        raise ValueError("a category has no name")
+    if len(document.images) != len(content["images"]):
+        raise ValueError("two images have the same id")
+    for item in document.items:
+        if not isinstance(item, Item):
+            raise ValueError("an annotation lacks its image_id or category_id")
+        if item.category not in document.categories:
+            raise ValueError(f"an annotation has the category {item.category}, which is not listed")
+    return document
+
+
+@contextlib.contextmanager
+def valid(file: Location) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise UserError(f"{file} is not valid COCO: {cause}. Mend it, or export it again.") from None
 
 
 def _load(tree: Tree, path: str) -> Document:
-    try:
-        content = json.loads(tree.read(path), object_hook=_compact)
-        document = Document(
-            {integer(category["id"]): str(category["name"]).strip() for category in content["categories"]},
-            {str(c.get("supercategory")) for c in content["categories"] if c.get("supercategory") != c["name"]},
-            {_key(image["id"]): _listed(image) for image in content["images"]},
-            content["annotations"],
-        )
-        if not all(category["name"] or category["name"] == 0 for category in content["categories"]):
-            raise ValueError("a category has no name")
-        if len(document.images) != len(content["images"]):
-            raise ValueError("two images have the same id")
-        for item in document.items:
-            if not isinstance(item, Item):
-                raise ValueError("an annotation lacks its image_id or category_id")
-            if item.category not in document.categories:
-                raise ValueError(f"an annotation has the category {item.category}, which is not listed")
-        return document
-    except (KeyError, ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise UserError(f"{tree.root / path} is not valid COCO: {cause}. Mend it, or export it again.") from None
+    with valid(tree.root / path):
+        return parse(tree.read(path))
 
 
 def _samples(
@@ -170,7 +199,7 @@ def _samples(
             by_image[item.image].append(item)
     has_masks = any(item.outline for item in document.items)
     samples = []
-    for key, (image_id, file_name, frame) in document.images.items():
+    for key, (image_id, file_name, frame, *_) in document.images.items():
         name = tidy(file_name)
         tried = [posixpath.join(folder, name) for folder in folders]
         found = next(filter(None, map(tree.search, tried)), None) or tree.search(name, name.count("/"))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 from pycocotools import mask as rle
 
 from data_prep.errors import BadFile
@@ -51,23 +52,30 @@ class CocoShapes:
             raise BadFile(f"its annotation gives it an impossible size, {width}x{height}")
         mask = np.zeros((height, width), np.uint16, order="F")
         try:
-            encoded = [(label, self._encode(outline)) for label, outline in self.shapes]
+            encoded = [(label, encode(outline, self.frame)) for label, outline in self.shapes]
             for label, runs in sorted(encoded, key=lambda item: (item[0] is not None, -int(rle.area(item[1])))):
                 np.copyto(mask, IGNORE if label is None else label + 1, where=rle.decode(runs).view(bool))
         except ValueError as error:
             raise BadFile(f"one of its segmentations cannot be drawn ({error})") from None
         return np.ascontiguousarray(mask)
 
-    def _encode(self, outline: Outline) -> Any:
-        width, height = self.frame
-        if not isinstance(outline, Runs):
-            if not all(np.abs(points).max() <= 4 * max(width, height) for points in outline):
-                raise ValueError("a polygon lies far outside the image")
-            return rle.merge(rle.frPyObjects([points.tolist() for points in outline], height, width))
-        if (outline.width, outline.height) != self.frame:
+
+def encode(outline: Outline, frame: Size, resize: bool = False) -> Any:
+    """In COCO's compressed form. Runs must have the frame's size, unless they may be resized to it."""
+    width, height = frame
+    if not 0 < width * height <= MAX_PIXELS:
+        raise ValueError(f"its size, {width}x{height}, is impossible")
+    if not isinstance(outline, Runs):
+        if not all(np.abs(points).max() <= 4 * max(width, height) for points in outline):
+            raise ValueError("a polygon lies far outside the image")
+        return rle.merge(rle.frPyObjects([points.tolist() for points in outline], height, width))
+    if (own := (outline.width, outline.height)) != frame:
+        if not resize:
             raise ValueError(f"it is {outline.width}x{outline.height}, and the image {width}x{height}")
-        if isinstance(outline.counts, str):
-            return {"size": [height, width], "counts": outline.counts}
-        if sum(outline.counts) != width * height:
-            raise ValueError("its runs do not add up to the image")
-        return rle.frPyObjects({"size": [height, width], "counts": outline.counts.tolist()}, height, width)
+        resized = Image.fromarray(rle.decode(encode(outline, own))).resize(frame, Image.Resampling.NEAREST)
+        return rle.encode(np.asfortranarray(resized))
+    if isinstance(outline.counts, str):
+        return {"size": [height, width], "counts": outline.counts}
+    if sum(outline.counts) != width * height:
+        raise ValueError("its runs do not add up to the image")
+    return rle.frPyObjects({"size": [height, width], "counts": outline.counts.tolist()}, height, width)

@@ -84,11 +84,8 @@ def _annotate(sample: Sample, annotation: Annotation, label_of: dict[str, int]) 
     if not sample.fault:
         sample.frame = annotation.frame
         sample.tags = tuple(sorted({label_of[fold(item.name)] for item in annotation.items}))
-        # VOC counts pixels from 1, and includes both ends.
         sample.boxes = tuple(
-            Box(edges[0] - 1, edges[1] - 1, edges[2], edges[3], label_of[fold(name)], difficult=difficult)
-            for name, edges, difficult in annotation.items
-            if edges
+            Box(*item.box, label_of[fold(item.name)], difficult=item.difficult) for item in annotation.items if item.box
         )
 
 

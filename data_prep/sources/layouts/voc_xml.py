@@ -16,6 +16,12 @@ class Item(NamedTuple):
     name: str
     edges: tuple[float, float, float, float] | None
     difficult: bool = False
+    score: float = 1
+
+    @property
+    def box(self) -> tuple[float, float, float, float] | None:
+        """VOC counts pixels from 1, and includes both ends."""
+        return self.edges and (self.edges[0] - 1, self.edges[1] - 1, *self.edges[2:])
 
 
 class Annotation(NamedTuple):
@@ -65,4 +71,4 @@ def _item(element: ElementTree.Element) -> Item:
     if element.find("bndbox") is None:
         return Item(name, None, difficult)
     x0, y0, x1, y1 = (number(element.findtext(f"bndbox/{edge}")) for edge in ("xmin", "ymin", "xmax", "ymax"))
-    return Item(name, (x0, y0, x1, y1), difficult)
+    return Item(name, (x0, y0, x1, y1), difficult, number(element.findtext("score") or 1))

@@ -2,8 +2,9 @@
 
 import posixpath
 import re
+from array import array
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -15,10 +16,25 @@ from data_prep.sources.sample import ClassInfo, Sample, Source
 from data_prep.sources.tags import nothing_note
 from data_prep.sources.tree import Tree, left_out, tidy
 
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _IMAGES = re.compile(r"(.*/|)images(/.*)", re.IGNORECASE)
 MAX_OVERSHOOT = 1.5
 """A coordinate beyond this is in pixels."""
+
+
+class Description(NamedTuple):
+    path: str
+    names: dict[int, str]
+    content: dict[str, Any]
+
+
+class Line(NamedTuple):
+    """In shares of the image's sides."""
+
+    key: int
+    box: tuple[float, float, float, float]
+    polygon: array[float] | None
+    score: float
 
 
 def _label_file(tree: Tree, image: str) -> str | None:
@@ -27,14 +43,14 @@ def _label_file(tree: Tree, image: str) -> str | None:
     return tree.find(_IMAGES.sub(r"\1labels\2", beside)) or tree.find(beside)
 
 
-def _descriptions(tree: Tree) -> list[str]:
+def descriptions(tree: Tree) -> list[str]:
     files = [path for path in tree.others if path.lower().endswith((".yaml", ".yml"))]
     described = [path for path in files if re.search(rb"""(?m)(^|[{,\xbf])\s*["']?names["']?\s*:""", tree.read(path))]
-    return described or tree.named(*_NAME_LISTS)
+    return described or tree.named(*NAME_LISTS)
 
 
 def recognise(tree: Tree) -> bool:
-    return bool(_descriptions(tree)) and any(_label_file(tree, image) for image in tree.images)
+    return bool(descriptions(tree)) and any(_label_file(tree, image) for image in tree.images)
 
 
 def _describe(tree: Tree, path: str) -> tuple[dict[int, str], dict[str, Any]]:
@@ -75,38 +91,48 @@ def _splits(tree: Tree, path: str, content: dict[str, Any]) -> dict[str, str | N
     return splits if any(split and kind_of(split) != "train" for split in splits.values()) else dict.fromkeys(splits)
 
 
-def read(tree: Tree) -> Source:
-    described = {path: _describe(tree, path) for path in _descriptions(tree)}
+def describe(tree: Tree) -> Description:
+    described = {path: _describe(tree, path) for path in descriptions(tree)}
     path = only(list({str(n): path for path, (n, _) in described.items()}.values()), "lists of classes", "Keep one.")
-    (names, content), options = described[path], tree.tag_options
-    nothing = {key for key, name in names.items() if options.none and options.means_nothing(name)}
-    label_of, dropped = {key: label for label, key in enumerate(sorted(names.keys() - nothing))}, list[str]()
+    return Description(path, *described[path])
 
-    def parse(key: str, *cells: str) -> tuple[int, tuple[float, ...]]:
-        values = list(map(number, cells))
-        if len(values) in (4, 5) or "kpt_shape" in content:  # A score or key points may follow a box.
-            x, y, width, height = values[:4]
+
+def read_labels(tree: Tree, file: str, description: Description) -> list[Line]:
+    def parse(key: str, *cells: str) -> Line:
+        values, polygon, score = list(map(number, cells)), None, 1.0
+        if len(values) in (4, 5) or "kpt_shape" in description.content:  # A score or key points may follow a box.
+            (x, y, width, height), score = values[:4], values[4] if len(values) == 5 else score
             values = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
         elif len(values) < 6:
             raise ValueError
-        across, down = values[: len(values) - 1 : 2], values[1::2]
-        if integer(key) not in names or max(values) > MAX_OVERSHOOT:
+        else:
+            score = values.pop() if len(values) % 2 else score
+            polygon = array("d", values)
+        across, down = values[::2], values[1::2]
+        if integer(key) not in description.names or max(values) > MAX_OVERSHOOT:
             raise ValueError
-        return integer(key), (min(across), min(down), max(across), max(down))
+        return Line(integer(key), (min(across), min(down), max(across), max(down)), polygon, score)
+
+    form = f"class x y width height, with a class of {description.path} and shares of the sides"
+    return list(parse_lines(tree, file, form, str.split, parse))
+
+
+def read(tree: Tree) -> Source:
+    path, names, content = description = describe(tree)
+    options = tree.tag_options
+    nothing = {key for key, name in names.items() if options.none and options.means_nothing(name)}
+    label_of, dropped = {key: label for label, key in enumerate(sorted(names.keys() - nothing))}, list[str]()
 
     def sample(item: tuple[str, str | None]) -> Sample:
-        form, file = (
-            f"class x y width height, with a class of {path} and shares of the sides",
-            _label_file(tree, item[0]),
-        )
-        found = list(parse_lines(tree, file, form, str.split, parse)) if file else []
-        dropped.extend({names[key] for key, _ in found if key in nothing})
-        boxes = tuple(Box(x0, y0, x1, y1, label_of[key]) for key, (x0, y0, x1, y1) in found if key in label_of)
+        found = read_labels(tree, file, description) if (file := files[item[0]]) else []
+        dropped.extend({names[line.key] for line in found if line.key in nothing})
+        boxes = tuple(Box(*line.box, label_of[line.key]) for line in found if line.key in label_of)
         return Sample(item[0], *item, tuple(sorted({box.label for box in boxes})), boxes, RELATIVE)
 
     splits = _splits(tree, path, content)
+    files = {image: _label_file(tree, image) for image in splits}
     samples = list(tree.map_files(sample, splits.items()))
     notes = nothing_note(Counter(dropped)) + left_out(set(tree.images) - splits.keys(), f"images in no split of {path}")
-    if bare := sum(not _label_file(tree, image) for image in splits):
+    if bare := sum(not file for file in files.values()):
         notes.append(f"Images with no label file have no object, as in YOLO: {bare:,}.")
     return Source([ClassInfo(names[key], str(key)) for key in label_of], samples, notes, path)

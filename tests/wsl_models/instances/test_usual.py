@@ -47,6 +47,6 @@ def test_a_row_of_three_is_one_object_or_three_as_is_usual_for_its_class():
         usual = UsualObjects(width=2, classes=2)
         usual.add(0, 5, [Example(0.9, np.array(example.form(), np.float32), np.ones(2, np.float32))])
         assert usual.of(1) is None
-        return len(Choice.of(evidence, [row, *members], torch.ones(32, 32, 2), usual.of(0)).proposals)
+        return len(Choice.of(evidence, [row, *members], torch.ones(32, 32, 2), usual.of(0)).chosen)
 
     assert (count(block(0, 0, 28, 85)), count(block(90, 90, 121, 119))) == (1, 3)

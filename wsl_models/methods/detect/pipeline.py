@@ -15,16 +15,16 @@ from data_prep.images import checked_pixels
 from data_prep.storage import Location
 from data_prep.storage.checked import read_checked, write_checked
 from wsl_models.context import RunContext
-from wsl_models.features.shaped import ShapedBackbone, ShapedView
+from wsl_models.features.shaped import ShapedBackbone, ShapedView, grid_for
 from wsl_models.features.views import Augmentation
 from wsl_models.inference.pipeline import WORKING_SIDE, Labeller, Photo, Views
 from wsl_models.inference.prediction import Prediction
 from wsl_models.inference.refine import resize
 from wsl_models.inference.regions import bridged
 from wsl_models.inference.tasks import SegmentationPipeline
-from wsl_models.instances import Choice, sam, stored
+from wsl_models.instances import MASK_SIDE, Choice, drawn, sam, stored
 from wsl_models.instances.evidence import PIXELS_A_PATCH, Evidence, Map, resampled
-from wsl_models.instances.proposals import propose
+from wsl_models.instances.proposals import Mask, Proposal, propose
 from wsl_models.instances.usual import Places, UsualObjects, example_photos
 from wsl_models.methods.detect.config import DetectConfig
 from wsl_models.methods.detect.model import Detector
@@ -61,6 +61,11 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
     def decoding_side(self) -> int:
         return max(self.side, CLOSE_UP_SIDE)
 
+    def photo_for_objects(self, split: Split, row: int) -> Photo | None:
+        return (
+            checked_pixels(split.image(row), self.decoding_side) if self.sam else super().photo_for_objects(split, row)
+        )
+
     def input_sizes(self, size: Size) -> list[Size]:
         return [self.view(self.spec, side).size_for(size) for side in self.sides]
 
@@ -95,7 +100,7 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
 
     def _choices(
         self, photo: Photo, size: Size, one: Prediction, tags: Sequence[int] | None, file: Location | None = None
-    ) -> list[Choice]:
+    ) -> tuple[list[Proposal], list[Choice]]:
         """SAM's proposals are read from the file, and written there first if need be."""
         assert self.sam is not None
         assert one.features_BHWD is not None
@@ -106,7 +111,8 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
                 write_checked(file, data := stored.dumps(proposals))
         if data:
             proposals = stored.loads(data)
-        return [Choice.of(maps, proposals, one.features_BHWD, self.model.usual.of(maps.label)) for maps in each]
+        usual = self.model.usual
+        return proposals, [Choice.of(maps, proposals, one.features_BHWD, usual.of(maps.label)) for maps in each]
 
     def objects(
         self, photo: Photo | None, size: Size, one: Prediction, tags: Sequence[int] | None = None
@@ -114,25 +120,41 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
         if self.sam is None:
             return super().objects(photo, size, one, tags)
         assert photo is not None
-        return _instances(self._choices(photo, size, one, tags), size)
+        return _instances(self._choices(photo, size, one, tags)[1], size)
 
-    def labeller(self, context: RunContext, split: Split, scratch: Location, save: Callable[[], None]) -> Labeller:
+    def masks_in(self, photo: Photo | None, size: Size, boxes: Sequence[Sequence[float]]) -> Iterator[Mask]:
+        if self.sam is None or photo is None:
+            return super().masks_in(photo, size, boxes)
+        shares, grid = np.divide(boxes, size * 2), grid_for(size, self.spec.backbone.tokens(self.side) - 1)
+        each = zip(drawn.proposals_in(self.sam, photo, list(shares), grid), shares, strict=True)
+        return (drawn.within(proposal, box, fit(size, MASK_SIDE)) for proposal, box in each)
+
+    def labeller(
+        self, context: RunContext, split: Split, scratch: Location, kept: Location, save: Callable[[], None]
+    ) -> Labeller:
         """A first round over some photos of each class finds its usual objects, which then help to choose."""
         if self.sam is None:
-            return super().labeller(context, split, scratch, save)
+            return super().labeller(context, split, scratch, kept, save)
         examples = example_photos(split.tags(np.arange(len(split))), self.spec.config.seed)
 
-        def choices(row: int, one: Prediction) -> list[Choice]:
+        def choices(row: int, one: Prediction) -> tuple[list[Proposal], list[Choice]]:
             size, tags, *_ = split.truth(row)
             if not tags:
-                return []
+                return [], []
             photo = checked_pixels(split.image(row), self.decoding_side)
             return self._choices(photo, size, one, tags, scratch / f"{row}.npz" if row in examples else None)
 
         if not self.model.usual.weights_CK.any():
-            self._find_usual(context, split, examples, choices)
+            self._find_usual(context, split, examples, lambda row, one: choices(row, one)[1])
             save()
-        return lambda row, one: _instances(choices(row, one), split.truth(row).size)
+
+        def objects(row: int, one: Prediction) -> list[Instance]:
+            proposals, found = choices(row, one)
+            shortlist = stored.Shortlist(proposals, [choice.weighed for choice in found])
+            write_checked(kept / f"{row}.npz", stored.dump_shortlist(shortlist))
+            return _instances(found, split.truth(row).size)
+
+        return objects
 
     def _find_usual(
         self, context: RunContext, split: Split, examples: Places, choices: Callable[[int, Prediction], list[Choice]]
@@ -143,7 +165,7 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
         usual = UsualObjects(self.spec.backbone.width, len(self.spec.classes))
         for places, some in with_progress(found, context.report, "Finding usual objects", len(examples), len(rows)):
             for choice in some:
-                if (label := choice.evidence.label) in places:
+                if (label := choice.weighed.label) in places:
                     usual.add(label, places[label], choice.examples)
         self.model.usual.load_state_dict({name: global_sum(own) for name, own in usual.to(self.device).named_buffers()})
 
