@@ -145,12 +145,21 @@ def _to_8_bits(values: NDArray) -> Image.Image:
 
 def _deep_colour(image: Image.Image, data: bytes) -> Image.Image | None:
     """Of 16-bit colour, Pillow keeps only the upper bits."""
-    if image.format not in ("PNG", "TIFF") or image.mode != "RGB" or ";16" not in str(getattr(image, "tile", "")):
+    if (
+        image.format not in ("PNG", "TIFF")
+        or image.mode not in ("RGB", "RGBA")
+        or ";16" not in str(getattr(image, "tile", ""))
+    ):
         return None
     import cv2
 
     values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
-    return None if values is None else _to_8_bits(values)
+    if values is None:
+        return None
+    colour = _to_8_bits(values)
+    if image.mode == "RGBA":
+        colour.putalpha(turn_image(image.getchannel("A"), orientation_of(image)))
+    return _to_rgb(colour)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

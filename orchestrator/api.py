@@ -168,7 +168,7 @@ def score(
 
     The truth may also be a dataset, or its `split`. `skip_corrected` leaves out the photos that are the user's work.
     """
-    from data_prep.annotations.reading import is_dataset, read_annotations
+    from data_prep.sources.annotations.reading import is_dataset, read_annotations
     from wsl_models.metrics.object_files import score_objects
 
     place = locate(truth)
@@ -246,8 +246,8 @@ def label(
     `formats` adds others, such as "yolo". The default `recipe` is detect. Objects under `min_score` are left out.
     `corrections` is the report's file, or annotations of some photos. The model learns from them, and `out` keeps them.
     """
-    from data_prep.annotations.corrections import Corrections
     from data_prep.packing.pack import PackOptions
+    from data_prep.sources.annotations.corrections import Corrections
     from orchestrator.commands import label as command
     from orchestrator.commands.destination import Destination
 

@@ -4,10 +4,10 @@ import functools
 import math
 from collections.abc import Mapping
 
-from data_prep.annotations.corrections import Correction
 from data_prep.dataset.reader import Dataset
 from data_prep.events import Reporter
 from data_prep.exports.labels import LabelStore
+from data_prep.sources.annotations.corrections import Correction
 from orchestrator.compute.executor import Executor, ray_if_needed, usable_capacity
 from orchestrator.compute.placement import IMAGES_A_WORKER, Request
 from orchestrator.compute.sharing import require_shared

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from data_prep.annotations.corrections import COCO, Corrections
 from data_prep.dataset.manifest import Skipped
 from data_prep.exports import EXPORTS, choose_exports
 from data_prep.exports.labels import MIN_SCORE, Labels, TagIssue
+from data_prep.sources.annotations.corrections import COCO, Corrections
 from data_prep.storage import Location, locate
 from data_prep.storage.output_folder import LEDGER, OutputFolder, read_ledger
 from orchestrator.reports import gallery

@@ -99,7 +99,7 @@ def label(
         for note in evidence_notes(evidence):
             notes.append(note)
             report(Note(note))
-        doubts = audit_classes(found, spec.class_names, list(evidence.values()))
+        doubts = audit_classes(found, spec.class_names, list(evidence.values()), pipeline.learns(spec))
         issues = {row: issue for row, issue in summary.tag_issues.items() if row not in corrections}
         written = destination.fill(photos.labels(spec.classes, found), issues, dataset.manifest.skipped, notes, doubts)
     judged = {

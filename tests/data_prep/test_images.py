@@ -164,3 +164,11 @@ def test_fewer_bits_in_a_16_bit_file_keep_their_contrast(bits, suffix, channels)
 
     for pixels in (np.array(images.decode(data)), images.checked_pixels(data, 32)):
         np.testing.assert_array_equal(pixels, np.broadcast_to(true, (30, 40, 3)))
+
+
+def test_twelve_bits_beside_an_alpha_channel_keep_their_contrast():
+    true, alpha = np.array(picture()), np.full((30, 40, 1), 65535)
+    values = np.dstack([(true[..., ::-1] * (4095 / 255)).round(), alpha]).astype(np.uint16)
+    values[0, 0, 3], true[0, 0] = 0, 255
+
+    np.testing.assert_array_equal(images.decode(cv2.imencode(".png", values)[1].tobytes()), true)

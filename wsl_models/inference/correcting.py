@@ -7,12 +7,12 @@ from itertools import batched
 import numpy as np
 from pycocotools import mask as coco_masks
 
-from data_prep.annotations.corrections import Correction
 from data_prep.dataset.reader import Split
 from data_prep.events import with_progress
 from data_prep.exports.instances import Instance, outline
 from data_prep.exports.labels import LabelledPhoto, LabelStore
 from data_prep.serialization import digest_of
+from data_prep.sources.annotations.corrections import Correction
 from data_prep.storage import Location
 from data_prep.storage.checked import read_checked, write_checked
 from wsl_models import run

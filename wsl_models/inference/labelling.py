@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from data_prep.dataset.reader import Split
+from data_prep.errors import UserError
 from data_prep.events import with_progress
 from data_prep.exports.labels import LabelledPhoto, LabelStore, TagIssue
 from data_prep.images import decode
@@ -51,7 +52,9 @@ class StoredLabels:
         write_checked(self._summary, json.dumps(summary).encode())
 
     def summary(self) -> Summary:
-        evidence, issues = json.loads(read_checked(self._summary) or b"")
+        if (data := read_checked(self._summary)) is None:
+            raise UserError(f"{self._summary} is damaged. Repeat the command, which makes it again.")
+        evidence, issues = json.loads(data)
         return Summary(evidence, {int(row): TagIssue(*issue) for row, issue in issues.items()})
 
 

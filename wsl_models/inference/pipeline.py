@@ -12,13 +12,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from data_prep.annotations.corrections import Correction
 from data_prep.dataset.reader import Split
 from data_prep.exports.instances import Instance, outline
 from data_prep.exports.labels import LabelledPhoto, LabelStore
 from data_prep.geometry import Size, fit
 from data_prep.images import checked_pixels
 from data_prep.parallel import thread_map
+from data_prep.sources.annotations.corrections import Correction
 from data_prep.storage import Location
 from data_prep.storage.row_files import Rows
 from wsl_models.config import RunConfig

@@ -21,6 +21,8 @@ class Prediction(NamedTuple):
     """Where given, they decide which pieces of a map are joined into one object."""
     extents_BCHW: Tensor | None = None
     """How far each class reaches, where its map may show only its core."""
+    units_BHWD: Tensor | None = None
+    """What a head that has learnt from corrections takes."""
 
     def cpu(self) -> Prediction:
         columns: list[Any] = [None if values is None else values.cpu() for values in self]

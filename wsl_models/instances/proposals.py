@@ -31,16 +31,21 @@ Mask = NDArray[np.bool_]
 
 
 def _without_crumbs(inside: Mask) -> Mask:
-    count, numbers, stats, _ = cv2.connectedComponentsWithStats(inside.view(np.uint8))
-    areas = np.r_[0, stats[1:, 4]]
-    return inside if count <= 2 else (areas >= CRUMB * areas.max())[numbers]
+    """In place. Most masks are a small part of their frame, so only their box is searched."""
+    x, y, width, height = cv2.boundingRect(inside.view(np.uint8))
+    if (own := inside[y : y + height, x : x + width]).size:
+        count, numbers, stats, _ = cv2.connectedComponentsWithStats(own.astype(np.uint8))
+        if count > 2:
+            areas = np.r_[0, stats[1:, 4]]
+            own[:] = (areas >= CRUMB * areas.max())[numbers]
+    return inside
 
 
 def _inside(logits: Map) -> Mask:
     return _without_crumbs(logits > 0) if logits.max() > 0 else np.asarray(logits == logits.max())
 
 
-def place(box: Box, size: Size) -> tuple[slice, slice, Size]:
+def place_in(box: Box, size: Size) -> tuple[slice, slice, Size]:
     """A box's rows and columns in a frame, and its size, which is at least a pixel."""
     x0, y0, x1, y1 = (box * np.tile(size, 2)).round().astype(int).tolist()
     x0, y0 = min(x0, size[0] - 1), min(y0, size[1] - 1)
@@ -76,14 +81,14 @@ class Proposal(NamedTuple):
         return Form.of(inside, (self.window[2:] - self.window[:2]) * sides / inside.shape[::-1])
 
     def soft_mask(self, size: Size) -> Map:
-        rows, columns, own = place(self.window, size)
+        rows, columns, own = place_in(self.window, size)
         inside = np.zeros(size[::-1], np.float32)
         inside[rows, columns] = (0.5 + resampled(self.logits, own) / 4).clip(0, 1)
         return inside
 
     def mask(self, size: Size) -> Mask:
         """Over the whole photo. It is never empty."""
-        rows, columns, own = place(self.window, size)
+        rows, columns, own = place_in(self.window, size)
         inside = np.zeros(size[::-1], bool)
         inside[rows, columns] = _inside(resampled(self.logits, own))
         return inside
@@ -177,7 +182,7 @@ def _look(sam: Sam, photo: Image.Image, close_up: CloseUp) -> Iterator[Proposal]
     flat = (logits_MHW > 0).reshape(len(quality_M), -1).astype(np.float32)
     areas_M, shared_MM = flat.sum(axis=1), (torch.from_numpy(flat) @ torch.from_numpy(flat).T).numpy()
     iou_MM, kept = shared_MM / np.maximum(areas_M[:, None] + areas_M - shared_MM, 1), list[int]()
-    rows, columns, own = place(window, (shape[1], shape[0]))
+    rows, columns, own = place_in(window, (shape[1], shape[0]))
     for at in np.argsort(-quality_M).tolist():
         logits = logits_MHW[at]
         if areas_M[at] < 2 or (iou_MM[at, kept] > SAME).any():

@@ -37,22 +37,37 @@ A mask that SAM itself rates so low is a scrap of a neighbour's halo. A piece of
 MAX_OBJECTS = 100
 
 
-def _box_odds(odds_M: Values, iou_MM: Values, clash_MM: NDArray[np.bool_]) -> Values:
+def _box_odds(odds_M: Values, iou_MM: NDArray[np.float64], clash_MM: NDArray[np.bool_]) -> Values:
     """At most one of those that clash is an object. A box is right if that one agrees with it."""
     agreeing_MM = np.interp(iou_MM, AGREEING, (0, 1))
     return np.asarray(agreeing_MM @ odds_M / (1 + (np.maximum(clash_MM, agreeing_MM > 0) - agreeing_MM) @ odds_M))
 
 
-def choose(candidates: Candidates, is_detail: bool) -> list[tuple[int, float]]:
-    """The places of the objects among the candidates, and their scores. The best is first, and there is always one."""
+def _odds(candidates: Candidates, is_detail: bool) -> tuple[Values, Values, NDArray[np.float64], Values]:
+    """Of each one's mask and of its box; then the boxes' IoUs, and the share of each that is within each other."""
     iou_MM, box_within_MM = box_overlaps(boxes_M4 := boxes_of(candidates.proposals), boxes_M4)
     within_MM = candidates.within_MM
     if is_detail:  # Its map spills over it, and what lies round it is no second object.
         within_MM = np.maximum(within_MM, box_within_MM > BOX_OVERLAP)
     odds_M = np.exp(np.dot(DETAIL if is_detail else SUBJECT, candidates.cues))
-    best_masks_M = (odds_M * (iou_MM > SAME_BOX)).argmax(axis=1)
     box_odds_M = _box_odds(odds_M, iou_MM, np.maximum(within_MM, within_MM.T) >= OVERLAP)
-    scores_M = 1 - 1 / (1 + box_odds_M ** (1 - OWN_SHARE) * odds_M[best_masks_M] ** OWN_SHARE)
+    return odds_M, box_odds_M, iou_MM, within_MM
+
+
+def _chances(odds_M: Values, box_odds_M: Values) -> Values:
+    return np.asarray(1 - 1 / (1 + box_odds_M ** (1 - OWN_SHARE) * odds_M**OWN_SHARE))
+
+
+def chances(candidates: Candidates, is_detail: bool) -> Values:
+    """That each is an object, whatever the others are."""
+    return _chances(*_odds(candidates, is_detail)[:2])
+
+
+def choose(candidates: Candidates, is_detail: bool) -> list[tuple[int, float]]:
+    """The places of the objects among the candidates, and their scores. The best is first, and there is always one."""
+    odds_M, box_odds_M, iou_MM, within_MM = _odds(candidates, is_detail)
+    best_masks_M = (odds_M * (iou_MM > SAME_BOX)).argmax(axis=1)
+    scores_M = _chances(odds_M[best_masks_M], box_odds_M)
     order = np.argsort(-scores_M, kind="stable")
     best_masks = best_masks_M[order].tolist()
     scores = dict(zip(best_masks[::-1], scores_M[order[::-1]].tolist(), strict=True))

@@ -1,12 +1,13 @@
 """Scoring anyone's objects against a truth, both read from files."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from data_prep.annotations.matching import PhotoNames, class_places
-from data_prep.annotations.types import AnnotatedPhoto, Annotations
 from data_prep.errors import UserError
 from data_prep.geometry import RELATIVE, same_shape
+from data_prep.sources.annotations.matching import PhotoNames, class_places
+from data_prep.sources.annotations.types import AnnotatedPhoto, Annotations
 from data_prep.sources.words import listed
 from wsl_models.metrics.objects import Scored, match, report_objects
 
@@ -40,12 +41,15 @@ def _paired(truth: Annotations, labels: Annotations) -> dict[int, AnnotatedPhoto
         for other, photo in enumerate(labels.photos):
             if other not in taken and (found := names.find(photo.name)) is not None:
                 places[unpaired[found]] = other
-    first: dict[int, int] = {}
+    claims, pairs = defaultdict[int, list[int]](list), {}
     for at, other in places.items():
-        if first.setdefault(other, at) != at:
-            both = f"{truth.photos[first[other]].name} and {truth.photos[at].name}"
-            raise UserError(f"The labels' {labels.photos[other].name} fits both {both}. Give each its folders too.")
-    return {at: labels.photos[other] for at, other in places.items()}
+        claims[other].append(at)
+    for other, some in claims.items():
+        photo = labels.photos[other]
+        best = PhotoNames([truth.photos[at].name for at in some]).find(photo.name) if len(some) > 1 else 0
+        if best is not None:
+            pairs[some[best]] = photo
+    return pairs
 
 
 def score_objects(truth: Annotations, labels: Annotations, skip_corrected: bool) -> dict[str, Any]:

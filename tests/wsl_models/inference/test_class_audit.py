@@ -22,6 +22,16 @@ def test_sound_classes_are_not_named():
     assert causes([["cat"], ["dog"], ["cat", "dog"], []] * 10, {"cat": [0.8, 0.1, 0.1]}) == {}
 
 
+def test_corrections_lift_what_tags_lack_if_the_model_learns():
+    def named(corrected, learns):
+        each = (
+            LabelledPhoto(row, "", (9, 9), [Instance(0, 0.9, [], {}, [], row < corrected)], [0]) for row in range(20)
+        )
+        return len(audit_classes(each, ["red"], learns=learns))
+
+    assert [named(4, True), named(5, True), named(5, False)] == [1, 0, 1]
+
+
 def test_each_cause_is_named():
     each = [["red", "ball", "bat"]] * 20 + [["red", "haze"]] * 20 + [["red", "owl"]] * 3 + [[]] * 2
     found = causes(each, {"haze": [0.2]})

@@ -10,27 +10,32 @@ from torch import Tensor
 from data_prep.dataset.reader import Split
 from data_prep.events import with_progress
 from data_prep.exports.instances import Instance
+from data_prep.exports.labels import LabelledPhoto
 from data_prep.geometry import Size, fit
 from data_prep.images import checked_pixels
 from data_prep.storage import Location
 from data_prep.storage.checked import read_checked, write_checked
+from data_prep.storage.row_files import Rows
 from wsl_models.context import RunContext
-from wsl_models.features.shaped import ShapedBackbone, ShapedView, grid_for
+from wsl_models.features.shaped import ShapedBackbone, ShapedView, grid_for, grid_of
 from wsl_models.features.views import Augmentation
-from wsl_models.inference.pipeline import WORKING_SIDE, Labeller, Photo, Views
+from wsl_models.inference.pipeline import WORKING_SIDE, Labeller, Lessons, Photo, Relabel, Views
 from wsl_models.inference.prediction import Prediction
 from wsl_models.inference.refine import resize
 from wsl_models.inference.regions import bridged
 from wsl_models.inference.tasks import SegmentationPipeline
-from wsl_models.instances import MASK_SIDE, Choice, drawn, sam, stored
+from wsl_models.instances import MASK_SIDE, Choice, drawn, sam, shortlist_of, stored
 from wsl_models.instances.evidence import PIXELS_A_PATCH, Evidence, Map, resampled
 from wsl_models.instances.proposals import Mask, Proposal, propose
+from wsl_models.instances.taught import Taught
 from wsl_models.instances.usual import Places, UsualObjects, example_photos
 from wsl_models.methods.detect.config import DetectConfig
 from wsl_models.methods.detect.model import Detector
+from wsl_models.methods.detect.teaching import rows_to_learn_from, teach
 from wsl_models.methods.frozen import FrozenPipeline
 from wsl_models.runtime.distributed import core_map, global_sum
 from wsl_models.spec import ModelSpec
+from wsl_models.training.checkpoint import Checkpoint
 
 CLOSE_UP_SIDE = 1024
 """Close-ups come from a photo decoded for this side, which leaves it at least twice as many pixels."""
@@ -43,6 +48,7 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
         super().__post_init__()
         self.batch_size, name = 1, self.spec.config.sam
         self.sam = sam.Sam(name, self.device, self.precision) if name else None
+        self.taught: Taught | None = None
 
     @staticmethod
     def view(spec: ModelSpec, side: int, augmentation: Augmentation | None = None) -> ShapedView:
@@ -120,7 +126,70 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
         if self.sam is None:
             return super().objects(photo, size, one, tags)
         assert photo is not None
-        return _instances(self._choices(photo, size, one, tags)[1], size)
+        proposals, choices = self._choices(photo, size, one, tags)
+        if self.taught is None or one.units_BHWD is None:
+            return _instances(choices, size)
+        return self.taught.objects(
+            _instances(choices, size), shortlist_of(proposals, choices), one.units_BHWD, size, lambda: photo
+        )
+
+    def predict(self, views: Views, tags_BC: Tensor | None = None) -> Prediction:
+        found = super().predict(views, tags_BC)
+        return found._replace(units_BHWD=self._units(views)) if self.taught else found
+
+    def _units(self, views: Views) -> Tensor:
+        rows, columns = grid_of(views[-1])
+        return self.model.details.units(views[-1][:, 1 : 1 + rows * columns]).reshape(len(views[-1]), rows, columns, -1)
+
+    @classmethod
+    def learns(cls, spec: ModelSpec[DetectConfig]) -> bool:
+        return spec.config.sam is not None
+
+    def recall(self, taught: Checkpoint) -> None:
+        tensors, metadata = taught.load()
+        self.taught = Taught(self.backbone.width, metadata["labels"]).to(self.device).eval()
+        self.taught.load_state_dict(tensors)
+
+    def learn(self, context: RunContext, split: Split, rows: Rows, lessons: Lessons) -> Iterator[Relabel]:
+        labels, sample = rows_to_learn_from(lessons, seed := self.spec.config.seed)
+        if not (labels and self.sam):
+            if context.group.rank == 0:
+                lessons.taught.folder.delete()
+            return super().learn(context, split, rows, lessons)
+
+        def units(some: Rows) -> Iterator[Tensor]:
+            return (self._units(views)[0] for views in self.split_views(context, split, some, store=True))
+
+        examples = units(sample if context.group.rank == 0 else sample[:0])
+        if context.group.rank == 0:
+            torch.manual_seed(seed)
+            teach(
+                taught := Taught(self.backbone.width, labels).to(self.device),
+                lessons,
+                sample,
+                examples,
+                seed,
+                context.report,
+            )
+            lessons.taught.save(taught.state_dict(), {"labels": labels})
+        context.group.barrier()
+        self.recall(lessons.taught)
+        return (functools.partial(self._relabel, context, split, lessons.kept, one) for one in units(rows))
+
+    def _relabel(
+        self, context: RunContext, split: Split, kept: Location, units_HWD: Tensor, photo: LabelledPhoto
+    ) -> LabelledPhoto:
+        assert self.taught is not None
+        if not {*(photo.tags or ())} & {*self.taught.labels}:
+            return photo
+        pixels = functools.cache(lambda: checked_pixels(split.image(photo.row), self.decoding_side))
+        if (data := read_checked(file := kept / f"{photo.row}.npz")) is None:
+            one = self.row_prediction(context, split, photo.row, photo.tags or ())
+            write_checked(
+                file, data := stored.dump_shortlist(shortlist_of(*self._choices(pixels(), photo.size, one, photo.tags)))
+            )
+        objects = self.taught.objects(photo.objects, stored.load_shortlist(data), units_HWD, photo.size, pixels)
+        return photo._replace(objects=objects)
 
     def masks_in(self, photo: Photo | None, size: Size, boxes: Sequence[Sequence[float]]) -> Iterator[Mask]:
         if self.sam is None or photo is None:
@@ -150,8 +219,8 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
 
         def objects(row: int, one: Prediction) -> list[Instance]:
             proposals, found = choices(row, one)
-            shortlist = stored.Shortlist(proposals, [choice.weighed for choice in found])
-            write_checked(kept / f"{row}.npz", stored.dump_shortlist(shortlist))
+            if split.truth(row).tags:
+                write_checked(kept / f"{row}.npz", stored.dump_shortlist(shortlist_of(proposals, found)))
             return _instances(found, split.truth(row).size)
 
         return objects
@@ -165,7 +234,7 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
         usual = UsualObjects(self.spec.backbone.width, len(self.spec.classes))
         for places, some in with_progress(found, context.report, "Finding usual objects", len(examples), len(rows)):
             for choice in some:
-                if (label := choice.weighed.label) in places:
+                if (label := choice.evidence.label) in places:
                     usual.add(label, places[label], choice.examples)
         self.model.usual.load_state_dict({name: global_sum(own) for name, own in usual.to(self.device).named_buffers()})
 

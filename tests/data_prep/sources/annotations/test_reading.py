@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wslab
-from data_prep.annotations.matching import PhotoNames, class_places
-from data_prep.annotations.reading import read_annotations
 from data_prep.errors import UserError
 from data_prep.exports.writing import flat_stems
+from data_prep.sources.annotations.matching import PhotoNames, class_places
+from data_prep.sources.annotations.reading import read_annotations
 from data_prep.storage import locate
 from tests.helpers import write
 
@@ -114,6 +114,11 @@ def test_a_photo_is_found_under_other_names_or_refused_and_never_mistaken(names)
             except UserError:
                 assert len(names) > 1
     assert index.find("absent.jpg") is None
+
+
+def test_a_missing_photo_is_not_its_namesake_in_another_folder():
+    index = PhotoNames(["ox/1.jpg", "zebu/2.jpg"])
+    assert list(map(index.find, ["ox/2.jpg", "export/ox/2.jpg", "labels/2.jpg"])) == [None, None, 1]
 
 
 def test_spelling_counts_only_where_it_tells_classes_apart():

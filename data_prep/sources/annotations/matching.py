@@ -26,25 +26,33 @@ class PhotoNames:
 
     def __init__(self, names: Sequence[str], others: Iterable[tuple[int, str]] = ()) -> None:
         self.names, self._exact, self._by_ending = names, defaultdict(set), defaultdict(set)
+        self._folders = set[tuple[int, str]]()
         for at, name in [*enumerate(names), *others]:
             self._exact[name].add(at)
             parts = _parts(name)
+            self._folders.update(enumerate(reversed(parts[:-1]), start=1))
             for start in range(len(parts)):
                 self._by_ending[parts[start:]].add((at, start == 0))
         for at, flat in enumerate(flat_stems(names)):
             self._by_ending[fold(flat),].add((at, True))
 
-    def _spellings(self, name: str) -> Iterator[tuple[str, ...]]:
-        yield _parts(name)
+    def _fits(self, name: str) -> Iterator[set[int]]:
+        """The likeliest first. A file in one of the photos' folders is not its namesake in another."""
+        yield self._exact.get(name, set())
         *folders, last = _parts(unquote(name).replace("?d=", ""))
-        yield from ((*folders, last), (*folders, _ADDED.sub("", last)))
+        for parts in (own := _parts(name), (*folders, last), (*folders, _ADDED.sub("", last))):
+            for start in range(len(parts)):
+                fitting = self._by_ending.get(parts[start:], set())
+                yield {at for at, is_whole in fitting if is_whole}
+                if not start or (len(parts) - start, parts[start - 1]) not in self._folders:
+                    yield {at for at, _ in fitting}
+        for start in range(len(own) - 1):
+            (flat,) = flat_stems(["/".join(own[start:]) + ".jpg"])
+            yield {at for at, _ in self._by_ending.get((flat,), ())}
 
     def find(self, name: str) -> int | None:
         """The photo whose path ends most like this one. A name that fits several is refused."""
-        found = self._exact.get(name)
-        endings = (parts[start:] for parts in self._spellings(name) for start in range(len(parts)))
-        if not found and (fitting := next(filter(None, map(self._by_ending.get, endings)), None)):
-            found = {at for at, is_whole in fitting if is_whole} or {at for at, _ in fitting}
+        found = next(filter(None, self._fits(name)), None)
         if found and len(found) > 1:
             names = listed(self.names[at] for at in sorted(found))
             raise UserError(f"The name {name!r} fits several photos: {names}. Give each its folders too.")

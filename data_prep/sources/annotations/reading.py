@@ -8,13 +8,13 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 
-from data_prep.annotations import label_studio
-from data_prep.annotations.types import AnnotatedPhoto, Annotation, Annotations, box_round
 from data_prep.dataset import manifest
 from data_prep.dataset.reader import Dataset
 from data_prep.errors import UserError
 from data_prep.geometry import RELATIVE, Box
 from data_prep.limits import MAX_ANNOTATION_BYTES
+from data_prep.sources.annotations import label_studio
+from data_prep.sources.annotations.types import AnnotatedPhoto, Annotation, Annotations, box_round
 from data_prep.sources.layouts import coco, yolo
 from data_prep.sources.layouts.voc_xml import read_annotations as read_xml
 from data_prep.sources.tree import Tree, stem, tidy

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from data_prep.annotations.types import AnnotatedPhoto, Annotation, Annotations, box_round
 from data_prep.errors import UserError
 from data_prep.geometry import RELATIVE
 from data_prep.images import is_image_name
+from data_prep.sources.annotations.types import AnnotatedPhoto, Annotation, Annotations, box_round
 from data_prep.sources.lines import number
 from data_prep.storage import Location
 

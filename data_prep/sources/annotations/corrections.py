@@ -6,9 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from data_prep.annotations.matching import PhotoNames, class_places
-from data_prep.annotations.reading import of_json, read_annotations
-from data_prep.annotations.types import AnnotatedPhoto, Edges
 from data_prep.dataset.reader import Split
 from data_prep.errors import UserError
 from data_prep.exports.identities import Identity
@@ -16,6 +13,9 @@ from data_prep.exports.labels import LabelledPhoto
 from data_prep.exports.writing import json_list
 from data_prep.geometry import same_shape
 from data_prep.serialization import digest_of
+from data_prep.sources.annotations.matching import PhotoNames, class_places
+from data_prep.sources.annotations.reading import of_json, read_annotations
+from data_prep.sources.annotations.types import AnnotatedPhoto, Edges
 from data_prep.sources.layouts.coco_masks import Runs
 from data_prep.sources.tree import CORRECTIONS_MARK
 from data_prep.sources.words import listed
@@ -93,17 +93,16 @@ class _Photos:
         self.split, self.classes, self.names = split, classes, split.rows["name"].to_pylist()
         self._names = PhotoNames(self.names, enumerate(identity.file_name for identity in identities))
         self.hashes = [value.hex() for value in split.rows["image_hash"].to_pylist()]
-        self._by_hash = {value: row for row, value in enumerate(self.hashes)}
+        self._by_name, self._by_hash = (
+            {key: row for row, key in enumerate(keys)} for keys in (self.names, self.hashes)
+        )
 
     def row_of(self, photo: AnnotatedPhoto) -> int | None:
         """A file that was renamed or moved is known by its hash."""
-        if photo.hash not in self._by_hash:
+        if photo.hash is None:
             return self._names.find(photo.name)
-        try:
-            row = self._names.find(photo.name)
-        except UserError:
-            row = None
-        return row if row is not None and self.hashes[row] == photo.hash else self._by_hash[photo.hash]
+        row = self._by_name.get(photo.name)
+        return row if row is not None and self.hashes[row] == photo.hash else self._by_hash.get(photo.hash, row)
 
     def correction(self, photo: AnnotatedPhoto, row: int | None) -> Correction:
         if row is None:
@@ -130,16 +129,22 @@ class Corrections:
     """Making one reads the files, so that a wrong one is refused before any work."""
 
     def __init__(self, folder: Location, given: Location | None) -> None:
-        self.folder, self.kept = folder, list[AnnotatedPhoto]()
-        if (file := folder / KEPT).exists():
-            if CORRECTIONS_MARK.encode() not in (data := file.read())[:200]:
-                raise UserError(f"{file} is damaged, or is not wslab's. Restore it, or move it.")
-            self.kept = of_json(data, file).photos
+        self.folder = folder
+        self._kept()
         self.edits = edited(folder, COCO)
         """The content of coco.json, if the user has changed it."""
         self._new = [(folder / COCO, of_json(self.edits, folder / COCO).photos)] if self.edits is not None else []
-        if given is not None and given not in (file, folder / COCO):
+        if given is not None and not given.exists() and not any(given.walk()):
+            raise UserError(f"There is no file {given}. Check the path.")
+        if given is not None and given not in (folder / KEPT, folder / COCO):
             self._new.append((given, read_annotations(given).photos))
+
+    def _kept(self) -> list[AnnotatedPhoto]:
+        if not (file := self.folder / KEPT).exists():
+            return []
+        if CORRECTIONS_MARK.encode() not in (data := file.read())[:200]:
+            raise UserError(f"{file} is damaged, or is not wslab's. Restore it, or move it.")
+        return of_json(data, file).photos
 
     def _written(self) -> set[str]:
         return set(file.text().split()) if (file := self.folder / WRITTEN).exists() else set()
@@ -189,10 +194,9 @@ class Corrections:
         self, split: Split, identities: Sequence[Identity], classes: Sequence[str]
     ) -> tuple[dict[int, Correction], list[str]]:
         """Keep the new ones with the old. Returns those that apply, by row, and notes."""
-        if not self.kept and not self._new:
+        if not (entries := self._kept()) and not self._new:  # Another command may have added some meanwhile.
             return {}, []
         photos, notes = _Photos(split, identities, classes), list[str]()
-        entries = list(self.kept)
         for file, some in self._new:
             entries += [some[at] for at in self._changes(file, some, photos, notes)]
         latest, applied, faults = dict[object, AnnotatedPhoto](), dict[int, Correction](), dict[object, str]()
