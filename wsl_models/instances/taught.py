@@ -39,6 +39,8 @@ AGREEING, UNCHOSEN = (0.4, 1), 0.7
 """IoUs over which one box comes to count for another; and the worth of a box that tags alone did not choose."""
 SLOPE, OFFSET = 2.55, 1.4
 """From the joint score's log-odds to those of the box's being right."""
+NESTED, NESTED_WORTH = 0.3, 0.3
+"""From this share of one box within another, the fainter loses score, down to this share of it."""
 SAME_MASK = 0.6
 """A box of the head's takes the mask of a proposal whose box has this IoU with it."""
 Scores = NDArray[np.float64]
@@ -80,12 +82,15 @@ def _ranked(known_M4: Box, known_M: Scores, head_P4: Box, head_P: Scores, say: f
     from_head_M = (agreeing_MP * head_P).max(axis=1)
     joint_M = ((from_tags_M + FLOOR) ** say * (from_head_M + FLOOR) ** (1 - say) / (1 + FLOOR)).clip(max=1 - 1e-6)
     scores_M = 1 / (1 + np.exp(-OFFSET) * (1 / joint_M - 1) ** SLOPE)
-    order = np.argsort(-scores_M, kind="stable")[: max(1, (scores_M >= MIN_SCORE).sum())]
-    clash_MM, left_M = box_overlaps(boxes_M4[order], boxes_M4[order])[0] > HIT, np.ones(len(order), bool)
-    for at, place in enumerate(order.tolist()):
-        if left_M[at]:
-            left_M &= ~clash_MM[at]
-            yield _Ranked(place, boxes_M4[place], float(scores_M[place]))
+    places = np.flatnonzero(scores_M >= min(MIN_SCORE, scores_M.max()))
+    (iou_MM, within_MM), scores_M = box_overlaps(boxes_M4[places], boxes_M4[places]), scores_M[places]
+    kept_MM = (iou_MM <= HIT) * np.interp(np.maximum(within_MM, within_MM.T), (NESTED, 1), (1, NESTED_WORTH))
+    np.fill_diagonal(kept_MM, 0)
+    for count in range(MAX_OBJECTS):
+        if scores_M[best := scores_M.argmax()] < MIN_SCORE and count:
+            return
+        yield _Ranked(int(places[best]), boxes_M4[places[best]], float(scores_M[best]))
+        scores_M = scores_M * kept_MM[best]
 
 
 class Taught(nn.Module):
@@ -137,7 +142,7 @@ class Taught(nn.Module):
             own, others = [one for one in first if one.label == label], np.flatnonzero(chances_M)
             known_M = np.r_[[one.score / max(certainty, 1e-4) for one in own], UNCHOSEN * chances_M[others]]
             ranked = _ranked(np.vstack([shares(own, size), boxes_M4[others]]), known_M, *boxes, float(self.say_C[at]))
-            for _, (place, box, score) in zip(range(MAX_OBJECTS), ranked, strict=False):
+            for place, box, score in ranked:
                 if place < len(own):
                     found.append(own[place]._replace(score=round(score * certainty, 4)))
                     continue

@@ -86,6 +86,12 @@ export const ACTIONS = {
     stage.drawing = !stage.drawing;
     choose(-1);
   },
+  removeFainter() {
+    const least = objects()[chosen]?.score;
+    if (least === undefined) return;
+    chosen = -1;
+    return correct((mark) => Object.assign(mark, { objects: mark.objects.filter(({ score }) => score >= least) }));
+  },
   remove() {
     const at = chosen;
     chosen = -1;
@@ -93,14 +99,15 @@ export const ACTIONS = {
   },
 };
 
+const removal = ({ shiftKey }) => (shiftKey ? ACTIONS.removeFainter() : ACTIONS.remove());
 const KEYS = {
   enter: ACTIONS.accept,
   n: ACTIONS.next,
   p: ACTIONS.previous,
   j: () => cycle(1),
   k: () => cycle(-1),
-  delete: ACTIONS.remove,
-  backspace: ACTIONS.remove,
+  delete: removal,
+  backspace: removal,
   c: () => setClass(classes[(label.selectedIndex + 1) % classes.length]),
   b: () => setBox(stage.middle()),
   d: ACTIONS.draw,
@@ -151,6 +158,7 @@ function renderPanel(reviewed) {
     .on("dblclick", (_, { box }) => stage.zoomTo(box));
   const able = {
     remove: chosen >= 0,
+    removeFainter: chosen >= 0,
     undo: marking.canUndo(),
     redo: marking.canRedo(),
     reset: marking.marks.has(photo),

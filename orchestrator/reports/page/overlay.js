@@ -3,7 +3,7 @@
 import { colour } from "data";
 
 const GAP = 2; // In screen pixels. A box lies this far outside its object, so that it hides none of it.
-const CHARACTER = 6.5;
+const CHARACTER = 7.2;
 
 /** COCO's compressed counts: five bits to a character, and from the fourth on, each less the one before last. */
 function* runs(counts) {
@@ -68,16 +68,13 @@ export function drawBoxes(svg, objects, zoom, reviewed, chosen = -1) {
     .select(".photo")
     .attr("transform", zoom)
     .classed("close", zoom.k > 3);
-  const taken = [];
+  const [taken, room] = [[], svg.node().viewBox.baseVal?.width || svg.node().getBoundingClientRect().width];
   const placed = objects.map((object, at) => ({ ...object, at, edges: onScreen(object.box, zoom) }));
   for (const one of placed.toSorted((a, b) => (b.at === chosen) - (a.at === chosen))) {
     const text = caption(one, reviewed);
-    const [x, y, width] = [
-      one.edges[0],
-      one.edges[1] < 16 ? one.edges[1] + 14 : one.edges[1] - 5,
-      CHARACTER * text.length,
-    ];
-    if (taken.some((other) => Math.abs(other.y - y) < 12 && x < other.x + other.width && other.x < x + width)) continue;
+    const [[left, top], width] = [one.edges, CHARACTER * text.length];
+    const [x, y] = [left < room ? Math.min(left, room - width) : left, top < 16 ? top + 14 : top - 5];
+    if (taken.some((other) => Math.abs(other.y - y) < 14 && x < other.x + other.width && other.x < x + width)) continue;
     one.sign = { text, x, y, width };
     taken.push(one.sign);
   }

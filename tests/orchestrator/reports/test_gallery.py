@@ -103,6 +103,9 @@ def test_an_open_photo_has_its_own_pixels_true_masks_and_boxes_that_hide_nothing
     assert speck.bounding_box()["x"] == pytest.approx(left + 70, abs=1)
     report.uncheck("dialog [name=masks]")
     expect(ring).to_be_hidden()
+    for key in ("k", "Shift+Delete"):
+        report.keyboard.press(key)
+    expect(report.locator("#objects li")).to_have_text(["cat"])
 
 
 @pytest.mark.slow
