@@ -15,6 +15,8 @@ from data_prep.sources.annotations.types import AnnotatedPhoto, Annotation, Anno
 from data_prep.sources.lines import number
 from data_prep.storage import Location
 
+_NO_REGION = ("choices", "taxonomy", "textarea", "rating", "number", "datetime", "relation", "keypointlabels")
+
 
 def _corners(value: dict[str, Any], aspect: float) -> list[float]:
     """A rectangle turns about its first corner."""
@@ -26,12 +28,15 @@ def _corners(value: dict[str, Any], aspect: float) -> list[float]:
 
 def _objects(results: list[dict[str, Any]]) -> Iterator[Annotation]:
     """Our own tasks give each object a box and an outline. Where there are both kinds, the boxes stand."""
-    kinds = {result["type"] for result in results}
-    if others := kinds & {"brushlabels", "ellipselabels", "bitmasklabels", "rectangle", "polygon"}:
+    kinds = {str(result["type"]) for result in results}
+    if others := kinds - {"rectanglelabels", "polygonlabels", *_NO_REGION}:
         raise ValueError(f"it has regions of the type {min(others)}, and only boxes and polygons with labels are read")
     kind = "rectanglelabels" if "rectanglelabels" in kinds else "polygonlabels"
     for result in (result for result in results if result["type"] == kind):
-        value, aspect = result["value"], (result.get("original_width") or 1) / (result.get("original_height") or 1)
+        value, aspect = (
+            result["value"],
+            number(result.get("original_width") or 1) / number(result.get("original_height") or 1),
+        )
         points = map(number, np.ravel(value["points"])) if kind == "polygonlabels" else _corners(value, aspect)
         outline = (array("d", (point / 100 for point in points)),)
         yield Annotation(str(value[kind][0]), box_round(outline), outline if kind == "polygonlabels" else None)

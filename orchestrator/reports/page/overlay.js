@@ -36,8 +36,8 @@ function maskPath(counts, height) {
 
 export const caption = ({ name, score }, reviewed) => (reviewed ? name : `${name} ${score.toFixed(2)}`);
 
-export function fitted([width, height], [roomAcross, roomDown]) {
-  const scale = Math.min(roomAcross / width, roomDown / height);
+export function fitted([width, height], [roomAcross, roomDown], margin = 0) {
+  const scale = Math.min(Math.max(roomAcross - 2 * margin, 1) / width, Math.max(roomDown - 2 * margin, 1) / height);
   return d3.zoomIdentity.translate((roomAcross - scale * width) / 2, (roomDown - scale * height) / 2).scale(scale);
 }
 

@@ -112,7 +112,7 @@ export class Stage {
   }
 
   fit() {
-    const whole = fitted(this.#scene.photo.size, this.#room);
+    const whole = fitted(this.#scene.photo.size, this.#room, 2 * HANDLE);
     this.#svg.call(this.#zoom.scaleExtent([whole.k / 2, Math.max(MAX_SCALE, whole.k)]).transform, whole);
   }
 

@@ -90,6 +90,7 @@ def test_a_dataset_is_a_truth_by_its_name(tiny_source, tmp_path):
         ({"a.json": json.dumps(COCO["annotations"])}, "a.json", "neither COCO with its images"),
         ({"a.json": json.dumps(TASKS).replace("rectanglelabels", "brushlabels")}, "a.json", "type brushlabels"),
         ({"a.json": json.dumps(COCO | {"images": []})}, "a.json", "image 1, which is not listed"),
+        ({"a.json": json.dumps(TASKS).replace('"type": "rectanglelabels"', '"type": null')}, "a.json", "type None"),
         ({"a.zip": "no"}, "a.zip", "not a zip"),
         ({"a.csv": "a,b"}, "a.csv", "is not COCO JSON"),
         ({"a.csv": "a,b"}, "absent.json", "no files at"),
