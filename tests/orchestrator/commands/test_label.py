@@ -50,7 +50,7 @@ def test_several_tags_on_a_photo_give_an_object_for_each(tiny_backbone, tmp_path
     tags = {f"{at}.jpg": [[], ["cat"], ["cat", "dog"], ["dog"]][at % 4] for at in range(8)}
     write(tmp_path, {"tags.csv": "image,tags\n" + "\n".join(f"{name},{';'.join(some)}" for name, some in tags.items())})
     write(tmp_path / "photos", {name: at for at, name in enumerate(tags)})
-    settings = (f"backbone={tiny_backbone}", "crop=32", "test_size=32", "steps=10", "sam=none")
+    settings = (f"backbone={tiny_backbone}", "crop=32", "test_size=32", "steps=10", "sam=none", "--min-score", 0)
     result = json.loads(cli("label", "photos", "--tags", "tags.csv", "--out", "out", *settings, "--json")[1])
     coco = json.loads((tmp_path / "out/coco.json").read_text())
 

@@ -55,7 +55,7 @@ def test_predict_onnx_and_mlflow_agree(method, tiny_voc, tiny_backbone, tmp_path
 
     write(tmp_path / "new", {"a/1.png": Image.fromarray(photos[0]), "b/2.jpg": 2, "b/bad.jpg": b""})
     assert len(Predictor.of("a").maps("new/a/1.png")["maps"]) == 1
-    result = json.loads(cli("predict", "a", "new/a/1.png", "new/b", "--out", "out", "--json")[1])
+    result = json.loads(cli("predict", "a", "new/a/1.png", "new/b", "--out", "out", "--min-score", 0, "--json")[1])
     coco = json.loads((tmp_path / "out/coco.json").read_text())
     assert ([image["file_name"] for image in coco["images"]], len(result["skipped"])) == (["a/1.png", "b/2.jpg"], 1)
     assert [f["score"] for f in coco["annotations"] if f["image_id"] == coco["images"][0]["id"]] == pytest.approx(

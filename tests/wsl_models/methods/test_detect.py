@@ -11,11 +11,12 @@ from PIL import Image
 
 import wslab
 from data_prep.errors import UserError
+from data_prep.sources.annotations.corrections import Correction, Drawn
 from data_prep.storage import locate
 from tests.helpers import context_for, on_ranks, small_run, small_spec, write
 from wsl_models import run
-from wsl_models.inference import labelling
-from wsl_models.methods.detect import pipeline
+from wsl_models.inference import correcting, labelling
+from wsl_models.methods.detect import pipeline, teaching
 from wsl_models.methods.detect.choice import choose_details
 from wsl_models.methods.detect.config import DetectConfig
 from wsl_models.methods.detect.detail import EDGE, _region, as_probability
@@ -155,7 +156,7 @@ def test_labelling_goes_on_where_it_stopped_in_either_round(step, version_1, tmp
 
     assert len(calls) == 8 + 1
     assert (tmp_path / "resumed/coco.json").read_text() == (tmp_path / "straight/coco.json").read_text()
-    assert not list(tmp_path.rglob("*.npz"))
+    assert [file.parent.name for file in tmp_path.glob("*/runs/b/**/*.npz")] == ["shortlists-1"] * 8
     assert wslab.Predictor.of("b").pipeline.model.usual.of(0)
     assert [doubt["cause"] for doubt in result.doubtful_classes] == ["it is on only 4 photos"] * 2
     assert "should not be trusted (2)" in (tmp_path / "resumed/report.html").read_text()
@@ -164,7 +165,11 @@ def test_labelling_goes_on_where_it_stopped_in_either_round(step, version_1, tmp
 def labelled(spec, dataset, folder):
     files = run.RunFiles(locate(folder / "run"))
     labelling.train_and_label(spec, files, context_for(dataset, folder))
-    return [[(found.label, found.box) for found in photo.objects] for photo in labelling.StoredLabels(files).photos]
+    teaching.STEPS, before = 2, teaching.STEPS
+    this = correcting.Round(files, {9: Correction([Drawn(7, (4, 3, 20, 15), None)], [])})
+    correcting.label_again(this, context_for(dataset, folder))
+    teaching.STEPS, stores = before, (labelling.StoredLabels(files).photos, this.photos)
+    return [[(found.label, found.box) for found in photo.objects] for store in stores for photo in store]
 
 
 @pytest.mark.slow
@@ -178,6 +183,6 @@ def test_two_workers_find_the_objects_that_one_does(tiny_voc, tiny_backbone, tmp
         run.RunFiles(locate(tmp_path / name / "run")).model.load()[0]["usual.weights_CK"] for name in ("alone", "both")
     ]
 
-    assert both == alone
+    assert (both, both[12 + 9]) == (alone, [(7, [4, 3, 20, 15])])
     assert usual[0].any()
     torch.testing.assert_close(*usual, atol=0.01, rtol=0)
