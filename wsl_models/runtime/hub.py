@@ -6,6 +6,8 @@ from pathlib import Path
 from data_prep.errors import UserError
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
+MAX_WAIT_SECONDS = 86_400
+"""Mirrors set the hub's timeout to years, to mean none. Its HTTP client cannot connect with one over 24 days."""
 
 
 def fetch(source: str, setting: str, revision: str | None = None, file: str = WEIGHTS) -> tuple[Path, str]:
@@ -22,10 +24,11 @@ def fetch(source: str, setting: str, revision: str | None = None, file: str = WE
             raise UserError(f"The weights in {source} are not those that this run was trained on. Restore them.")
         return Path(source, file), found
 
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     path = try_to_load_from_cache(source, file, revision=revision)
     if not isinstance(path, str):
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, MAX_WAIT_SECONDS)
         try:
             path = hf_hub_download(source, file, revision=revision)
         except Exception as error:  # The hub's client raises many kinds, which vary with its version.
