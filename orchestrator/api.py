@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from data_prep.errors import UserError
 from data_prep.events import Reporter, silent
@@ -17,7 +17,7 @@ from data_prep.storage import locate
 from orchestrator import results
 from orchestrator.workspace import Workspace
 from wsl_models.config import Device, as_typed, check_device
-from wsl_models.methods.registry import find_recipe
+from wsl_models.methods.registry import find_recipe, recipe_name
 
 Address = str | os.PathLike[str]
 """A path or an s3:// URL. For a dataset, a string may also be its name in the workspace."""
@@ -39,6 +39,19 @@ def _dataset(address: Address) -> str:
 
 def _typed(settings: Settings | None, more: Settings) -> dict[str, str]:
     return {key: as_typed(value) for key, value in {**(settings or {}), **more}.items()}
+
+
+def with_config(
+    config: Address | None, typed: dict[str, str], grid: bool = False, seeds: bool = False
+) -> dict[str, str]:
+    """The file's settings, under those that are typed. A list in it may be a `grid`, and `seeds` replaces its seed."""
+    if config is None:
+        return typed
+    from orchestrator.runs.config_file import read_settings
+
+    replaced = {key for axis in typed for key in axis.split("/")} | ({"seed"} if seeds else set())
+    stored = read_settings(locate(config), "," if grid else "+")
+    return {key: value for key, value in stored.items() if key not in replaced} | typed
 
 
 def _tag_options(column: str | int | None, separator: str | None, none: str | Sequence[str] | None) -> TagOptions:
@@ -96,6 +109,12 @@ def pack(
     return results.PackResult.from_dict(summarise(packed))
 
 
+@overload
+def train(
+    recipe: str, data: Address, settings: Settings | None = None, *, dry_run: Literal[True], **options: Any
+) -> results.Plan: ...
+@overload
+def train(recipe: str, data: Address, settings: Settings | None = None, **options: Any) -> results.TrainResult: ...
 def train(
     recipe: str,
     data: Address,
@@ -103,25 +122,33 @@ def train(
     *,
     name: str | None = None,
     score: bool = True,
+    config: Address | None = None,
+    dry_run: bool = False,
     workspace: Address | None = None,
     quiet: bool = False,
     **more_settings: Any,
-) -> results.TrainResult:
+) -> results.TrainResult | results.Plan:
     """Train a recipe on a dataset and, with `score`, score it. The same call again resumes.
 
     Settings are keywords, such as `epochs=5`, or a mapping. With no `name`, the run's is made from them and the data.
+    `config` is a YAML file of more. `recipe` may be your own method, as "FILE.py:Class".
     """
-    find_recipe(recipe).config.changed(changes := _typed(settings, more_settings))
+    changes = with_config(config, _typed(settings, more_settings))
+    find_recipe(recipe := recipe_name(recipe)).config.changed(changes)
 
     from orchestrator.commands import train as command
 
     with _reporting(quiet) as report:
+        if dry_run:
+            return results.Plan.from_dict(
+                command.train(recipe, _dataset(data), name, changes, Workspace.at(workspace), report, score, True)
+            )
         found = command.train(recipe, _dataset(data), name, changes, Workspace.at(workspace), report, score)
     return results.TrainResult.from_dict(found)
 
 
 def evaluate(
-    run: str,
+    run: Address,
     settings: Settings | None = None,
     *,
     data: Address | None = None,
@@ -130,7 +157,9 @@ def evaluate(
     device: Device = "auto",
     masks: Address | None = None,
     pseudo_labels: Address | None = None,
+    maps: Address | None = None,
     min_score: float | None = None,
+    save: str | None = None,
     workspace: Address | None = None,
     quiet: bool = False,
     **more_settings: Any,
@@ -139,12 +168,13 @@ def evaluate(
 
     Settings such as `test_size=448` change how it is run. `masks` and `pseudo_labels` are folders for PNGs.
     Where the split has boxes, `details["objects"]` has the scores of the objects from `min_score` up.
+    `maps` is a folder for what `wslab score --maps` reads, and `save` a name for the scores, for `wslab compare`.
     """
     check_device(device)
     _require_within(1, workers=workers)
-    folders = [locate(folder) if folder else None for folder in (masks, pseudo_labels)]
-    if folders[0] and folders[0] == folders[1]:
-        raise UserError(f"{folders[0]} is given twice. Give each kind of mask a folder of its own.")
+    folders = [locate(folder) if folder else None for folder in (masks, pseudo_labels, maps)]
+    if twice := next((folder for folder in folders if folder and folders.count(folder) > 1), None):
+        raise UserError(f"{twice} is given twice. Give each kind of mask a folder of its own.")
 
     from orchestrator.commands import evaluate as command
     from wsl_models.scoring.base import Outputs
@@ -152,7 +182,9 @@ def evaluate(
     changes, space, dataset = _typed(settings, more_settings), Workspace.at(workspace), _dataset(data) if data else None
     outputs, least = Outputs(None, *folders), _min_score(min_score)
     with _reporting(quiet) as report:
-        found = command.evaluate(run, dataset, split, workers, device, changes, outputs, least, space, report)
+        found = command.evaluate(
+            _dataset(run), dataset, split, workers, device, changes, outputs, least, save, space, report
+        )
     return results.EvalResult.from_dict(found)
 
 
@@ -162,23 +194,40 @@ def score(
     *,
     split: str | None = None,
     skip_corrected: bool = False,
+    save: str | None = None,
     workspace: Address | None = None,
 ) -> results.ObjectScores:
     """Score anyone's objects on the photos that a truth covers. Each may be COCO, YOLO, VOC or Label Studio's JSON.
 
     The truth may also be a dataset, or its `split`. `skip_corrected` leaves out the photos that are the user's work.
     """
+    from data_prep.dataset.manifest import Manifest
     from data_prep.sources.annotations.reading import is_dataset, read_annotations
+    from orchestrator.runs.results import Result
     from wsl_models.metrics.object_files import score_objects
 
-    place = locate(truth)
+    place, space = locate(truth), Workspace.at(workspace)
     if isinstance(truth, str) and not place.exists() and not any(place.walk()):
         with contextlib.suppress(UserError):
-            place = named if is_dataset(named := Workspace.at(workspace).dataset(truth)) else place
+            place = named if is_dataset(named := space.dataset(truth)) else place
+    digest = Manifest.load(place).digest if is_dataset(place) else ""
+    saved = Result(save or "", str(locate(labels)), save or "", space.reference(place), digest, {}, {})
+    if save:
+        saved.require_room(space)
     found = score_objects(read_annotations(place, split), read_annotations(locate(labels)), skip_corrected)
+    if save:
+        saved.save(space, found | ({"split": split} if split else {}))
     return results.ObjectScores.from_dict(found)
 
 
+@overload
+def sweep(
+    recipe: str, data: Address, settings: Settings | None = None, *, name: str, dry_run: Literal[True], **options: Any
+) -> results.Plan: ...
+@overload
+def sweep(
+    recipe: str, data: Address, settings: Settings | None = None, *, name: str, **options: Any
+) -> results.SweepResult: ...
 def sweep(
     recipe: str,
     data: Address,
@@ -190,10 +239,12 @@ def sweep(
     asha: bool = False,
     metric: str | None = None,
     parallel: int | None = None,
+    config: Address | None = None,
+    dry_run: bool = False,
     workspace: Address | None = None,
     quiet: bool = False,
     **more_settings: Any,
-) -> results.SweepResult:
+) -> results.SweepResult | results.Plan:
     """Train and score a recipe at many settings, each on `seeds` seeds. The same call again resumes.
 
     A list is a grid, as `alpha=[1, 10]`, and `alpha="1:100:log"` is a range, in which Optuna tries `trials` values.
@@ -205,13 +256,18 @@ def sweep(
     _require_within(1, 1000, seeds=seeds)
     given = {**(settings or {}), **more_settings}
     listed = {key: ",".join(map(as_typed, values)) for key, values in given.items() if isinstance(values, list | range)}
-    space = Space.parse(_typed(given, listed), find_recipe(recipe).config, seeds)
+    changes = with_config(config, _typed(given, listed), grid=True, seeds=bool(seeds))
+    space = Space.parse(changes, find_recipe(recipe := recipe_name(recipe)).config, seeds)
 
     from orchestrator.sweeps import sweep as command
     from orchestrator.sweeps.plan import Options
 
     with _reporting(quiet) as report:
         options = Options(trials, asha, metric, parallel)
+        if dry_run:
+            return results.Plan.from_dict(
+                command.dry_run(recipe, _dataset(data), name, space, options, Workspace.at(workspace), report)
+            )
         found = command.sweep(recipe, _dataset(data), name, space, options, Workspace.at(workspace), report)
     if (result := results.SweepResult.from_dict(found)).state == "finished":
         return result
@@ -221,6 +277,12 @@ def sweep(
     raise error
 
 
+@overload
+def label(
+    photos: Address, out: Address, settings: Settings | None = None, *, dry_run: Literal[True], **options: Any
+) -> results.Plan: ...
+@overload
+def label(photos: Address, out: Address, settings: Settings | None = None, **options: Any) -> results.LabelResult: ...
 def label(
     photos: Address,
     out: Address,
@@ -236,10 +298,12 @@ def label(
     min_score: float | None = None,
     recipe: str | None = None,
     name: str | None = None,
+    config: Address | None = None,
+    dry_run: bool = False,
     workspace: Address | None = None,
     quiet: bool = False,
     **more_settings: Any,
-) -> results.LabelResult:
+) -> results.LabelResult | results.Plan:
     """Train on tagged photos, and write their boxes and masks to the folder `out`, as COCO and a gallery.
 
     `photos` has a folder for each class, or a table of tags. It is read as by `pack`, with `layout` for `format`.
@@ -251,19 +315,28 @@ def label(
     from orchestrator.commands import label as command
     from orchestrator.commands.destination import Destination
 
-    changes, space, least = _typed(settings, more_settings), Workspace.at(workspace), _min_score(min_score)
+    recipe = recipe_name(recipe or command.default_recipe())
+    changes, space, least = (
+        with_config(config, _typed(settings, more_settings)),
+        Workspace.at(workspace),
+        _min_score(min_score),
+    )
     corrected = Corrections(locate(out), locate(corrections) if corrections else None)
     destination = Destination(out, formats, "label", least, corrected)
-    find_recipe(recipe or command.default_recipe()).config.changed(changes)
+    find_recipe(recipe).config.changed(changes)
     how = _tag_options(tag_column, tag_separator, none)
     reading = PackOptions(layout, tags=locate(tags) if tags else None, tag_options=how)
     with _reporting(quiet) as report:
+        if dry_run:
+            return results.Plan.from_dict(
+                command.dry_run(locate(photos), reading, recipe, name, changes, space, report)
+            )
         found = command.label(locate(photos), reading, destination, recipe, name, changes, space, report)
     return results.LabelResult.from_dict(found)
 
 
 def predict(
-    run: str,
+    run: Address,
     images: Address | Sequence[Address],
     out: Address,
     settings: Settings | None = None,
@@ -288,12 +361,14 @@ def predict(
     from orchestrator.commands import predict as command
 
     with _reporting(quiet) as report:
-        found = command.predict(run, photos, destination, device, _typed(settings, more_settings), space, report)
+        found = command.predict(
+            _dataset(run), photos, destination, device, _typed(settings, more_settings), space, report
+        )
     return results.PredictResult.from_dict(found)
 
 
 def export(
-    run: str,
+    run: Address,
     out: Address,
     settings: Settings | None = None,
     *,
@@ -310,7 +385,7 @@ def export(
 
     from orchestrator.commands import export as command
 
-    found = command.export(Workspace.at(workspace).run(run), file, size, replace, _typed(settings, more_settings))
+    found = command.export(Workspace.at(workspace).find_run(run), file, size, replace, _typed(settings, more_settings))
     return results.ExportResult.from_dict({"file": str(file), **found})
 
 

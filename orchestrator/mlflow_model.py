@@ -10,6 +10,7 @@ from data_prep.errors import UserError
 from data_prep.storage import locate
 from data_prep.storage.partial import temporary_folder
 from orchestrator.tracking.version import PACKAGES
+from wsl_models.methods import own
 from wsl_models.training.checkpoint import Checkpoint
 
 NAME = "model"
@@ -22,6 +23,10 @@ def _requirements() -> list[str]:
     return [
         f"{name}=={found.version.partition('+')[0]}" for name in wanted for found in metadata.distributions(name=name)
     ]
+
+
+def _method_of(stored: Checkpoint) -> str:
+    return str(stored.metadata()["config"]["method"]).partition("@")[0]
 
 
 def log_model(client: Any, experiment: str, run_id: str, stored: Checkpoint) -> None:
@@ -41,7 +46,7 @@ def log_model(client: Any, experiment: str, run_id: str, stored: Checkpoint) -> 
             target,
             loader_module=__name__,
             data_path=str(data),
-            code_paths=PACKAGES,
+            code_paths=[*PACKAGES, *own.in_use([_method_of(stored)])[0]],
             pip_requirements=sorted(set(_requirements())),
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
             signature=False,
@@ -55,7 +60,9 @@ class _Loaded:
     def __init__(self, folder: str) -> None:
         from orchestrator.predictor import Predictor
 
-        self.predictor = Predictor(Checkpoint(locate(folder)))
+        if ":" in (method := _method_of(stored := Checkpoint(locate(folder)))):
+            own.use(method, remember=False)  # Loading an MLflow model is trusting the code in it.
+        self.predictor = Predictor(stored)
 
     def predict(self, photos: Any, params: Any = None) -> dict[str, Any]:
         """From 8-bit RGB images, as one array or a list of any sizes, to `maps` and `classes`."""

@@ -50,12 +50,16 @@ class Predictor:
 
     @classmethod
     def of(
-        cls, run: str, workspace: str | os.PathLike[str] | None = None, device: Device = "auto", **settings: Any
+        cls,
+        run: str | os.PathLike[str],
+        workspace: str | os.PathLike[str] | None = None,
+        device: Device = "auto",
+        **settings: Any,
     ) -> Predictor:
-        """Load a run by its name. `settings` change how it is run, such as `test_size=448`."""
+        """Load a run by its name or its folder. `settings` change how it is run, such as `test_size=448`."""
         from orchestrator.runs.run import Run
 
-        return cls(Run.trained(Workspace.at(workspace).run(run)).files.model, device, settings)
+        return cls(Run.trained(Workspace.at(workspace).find_run(run)).files.model, device, settings)
 
     def __call__(self, photo: Source) -> list[Object]:
         """The objects in a file, its bytes, a Pillow image or an RGB array, the most certain first."""

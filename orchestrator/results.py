@@ -139,6 +139,20 @@ class ObjectScores(Figures):
 
 
 @dataclass(frozen=True)
+class Plan(Result):
+    """What a command would do."""
+
+    name: str
+    recipe: str
+    settings: dict[str, Any] = field(repr=False)
+    steps: int
+    workers: int
+    device: str
+    cache_bytes: int
+    new_cache_bytes: int
+
+
+@dataclass(frozen=True)
 class ExportResult(Result):
     file: str
     classes: list[str] = field(repr=False)

@@ -13,15 +13,20 @@ DEFAULT = "wslab-workspace"
 VARIABLE = "WSLAB_WORKSPACE"
 
 
-def _is_name(text: str) -> bool:
+def is_name(text: str) -> bool:
     return bool(re.fullmatch(r"\w[\w .,=+-]{0,127}", text))
 
 
 def as_name(text: str) -> str:
     """The text if it can be a name, and otherwise the nearest that can, with a hash."""
-    if _is_name(text) and len(text.encode(errors="replace")) < 200:
+    if is_name(text) and len(text.encode(errors="replace")) < 200:
         return text
     return re.sub(r"[^\w.,=+-]+", "_", text, flags=re.ASCII)[:100].lstrip("_.,=+-") + f"_{digest_of(text)[:8]}"
+
+
+def _is_bulk(name: str) -> bool:
+    """Of a run's caches, which may have a file for each photo."""
+    return bool(re.fullmatch(r"(labels|shortlists|corrected)-\d", name))
 
 
 def mark(folder: Location) -> None:
@@ -40,12 +45,12 @@ class Workspace:
         return cls(locate(address or os.environ.get(VARIABLE) or DEFAULT))
 
     def create(self) -> None:
-        for name in ("datasets", "features", "runs", "sweeps"):
+        for name in ("datasets", "features", "runs", "sweeps", "scores"):
             mark(self.root / name)
 
     def dataset(self, reference: str) -> Location:
         """A bare name is in the workspace, unless only the current folder has a dataset of that name."""
-        if _is_name(reference):
+        if is_name(reference):
             inside = self.root / "datasets" / reference
             if not Path(reference, "manifest.json").is_file() or (inside / "manifest.json").exists():
                 return inside
@@ -58,11 +63,29 @@ class Workspace:
     def run(self, name: str) -> Location:
         return self._named("run", name)
 
+    def find_run(self, reference: str | os.PathLike[str]) -> Location:
+        """A stored run, by its name or else by its folder's path."""
+        if isinstance(reference, str) and is_name(reference):
+            inside = self.run(reference)
+            if not Path(reference, "run.json").is_file() or (inside / "run.json").exists():
+                return inside
+        return locate(reference)
+
+    def names(self) -> list[str]:
+        """Of the runs, sweeps and saved scores."""
+        paths = (entry.path for kind in ("runs", "sweeps") for entry in (self.root / kind).walk(_is_bulk))
+        names = {path.partition("/")[0] for path in paths if path.partition("/")[2] in ("run.json", "sweep.json")}
+        saved = (entry.path for entry in (self.root / "scores").walk() if entry.path.endswith(".json"))
+        return sorted(names | {path.removesuffix(".json") for path in saved})
+
+    def saved(self, name: str) -> Location:
+        return self._named("score", name).parent / f"{name}.json"
+
     def sweep(self, name: str) -> Location:
         return self._named("sweep", name)
 
     def _named(self, kind: str, name: str) -> Location:
-        if not _is_name(name):
+        if not is_name(name):
             raise UserError(f"{name!r} cannot name a {kind}. Use up to 128 letters, digits, spaces and `_.,=+-`.")
         return self.root / f"{kind}s" / name
 

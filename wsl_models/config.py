@@ -140,3 +140,13 @@ class FrozenConfig(RunConfig):
         if self.views > 1 and (self.features == "live" or not self.augment):
             raise ValueError(f"views={self.views} needs features=cache and augment=true")
         return self
+
+
+class LinearProbeConfig(FrozenConfig):
+    """For baselines that learn only a linear classifier. The backbone and sizes are those of TriLite's Table 4."""
+
+    backbone: str = Field(
+        default="dino", description="dinov2, dino, deit, the timm name of a ViT, or a folder with one"
+    )
+    learning_rate: float = Field(default=1e-3, gt=0, description="AdamW's rate for the classifier")
+    test_size: int = Field(default=448, ge=1, le=MAX_SIDE, description="Side for scoring")

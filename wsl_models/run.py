@@ -24,7 +24,7 @@ from wsl_models.methods.registry import find_method
 from wsl_models.metrics.scores import figures_in
 from wsl_models.runtime.devices import precision_on
 from wsl_models.runtime.distributed import WorkerGroup
-from wsl_models.scoring.base import Outputs
+from wsl_models.scoring.base import NO_OUTPUTS, Outputs
 from wsl_models.scoring.objects import score_objects
 from wsl_models.spec import ModelSpec
 from wsl_models.training.batches import Batches
@@ -33,7 +33,6 @@ from wsl_models.training.loop import fit
 from wsl_models.training.state import TrainingState
 
 TIMED_IMAGES = 3
-NO_OUTPUTS = Outputs()
 
 
 class RunFiles:

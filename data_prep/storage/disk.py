@@ -92,8 +92,11 @@ class LocalLocation(Location):
         if self.path.is_dir():
             yield from _walk(str(self.path), "", skip, frozenset())
 
+    def is_link(self) -> bool:
+        return self.path.is_symlink()
+
     def delete(self) -> None:
-        if self.path.is_dir():
+        if self.path.is_dir() and not self.is_link():
             shutil.rmtree(self.path)
         else:
             self.path.unlink(missing_ok=True)

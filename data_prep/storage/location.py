@@ -97,6 +97,9 @@ class Location(ABC):
     def exists(self) -> bool:
         return self.size() is not None
 
+    def is_link(self) -> bool:
+        return False
+
     def expect_an_answer(self) -> None:  # noqa: B027
         """Another process has reached this storage, so silence from it is an outage to wait out."""
 

@@ -7,11 +7,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
 from data_prep.errors import UserError
-from orchestrator.cli import data, jobs, photos, runs, services, sweeps
+from orchestrator.cli import data, jobs, photos, runs, services, sweeps, workspace
 
 app = typer.Typer(
     help="Learn where objects are from image-level tags alone.",
@@ -32,6 +33,8 @@ app.command()(sweeps.sweep)
 app.command()(sweeps.compare)
 app.command(context_settings=jobs.PASS_THROUGH)(jobs.submit)
 app.add_typer(jobs.jobs, name="jobs")
+app.command()(workspace.ls)
+app.command()(workspace.rm)
 app.command()(runs.recipes)
 app.command()(services.doctor)
 app.command()(services.ui)
@@ -39,8 +42,24 @@ app.command()(services.sync)
 app.add_typer(services.cluster, name="cluster")
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from orchestrator.tracking.version import code_version
+
+        print(
+            "wslab {wslab} (source {source})".format(
+                wslab=code_version()["wslab.version"], source=code_version()["wslab.source"]
+            )
+        )
+        raise typer.Exit
+
+
 @app.callback()
-def _before_any_command() -> None:
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
     from wsl_models.runtime.process import claim_process
 
     claim_process()
@@ -52,7 +71,7 @@ def _skip_the_last_collection() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main(arguments: Sequence[str] | None = None, commands: typer.Typer = app) -> None:
     """Run a command and exit. A user's mistake is a message and status 2."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A job is stopped as Ctrl-C would stop it.
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -61,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     atexit.register(_skip_the_last_collection)
     try:
         given = list(sys.argv[1:] if arguments is None else arguments)
-        status = app(given or ["--help"], prog_name="wslab", standalone_mode=False)
+        status = commands(given or ["--help"] * (commands is app), prog_name="wslab", standalone_mode=False)
     except (UserError, OSError, typer.TyperException) as error:
         from orchestrator.reports.display import printable
 

@@ -12,6 +12,7 @@ from orchestrator.cli.options import (
     Json,
     Layout,
     NoneNames,
+    Save,
     SplitOption,
     TagColumn,
     Tags,
@@ -75,12 +76,13 @@ def score(
     threshold: Annotated[float | None, typer.Option(min=0, max=0.995, help="The model's own, for gt_loc.")] = None,
     predictions: Annotated[str | None, typer.Option(help="A CSV of image,class,class,... for Top-k Loc.")] = None,
     contours: Annotated[Literal["largest", "all", "merged"], typer.Option(help="For *_loc_max.")] = "largest",
+    save: Save = None,
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:
     """Score anyone's objects against a truth, their maps by the WSOL protocol, or their masks by mIoU."""
     if truth and labels and not (data or maps or kind or predictions or threshold is not None):
-        names = "truth", "labels", "split", "skip_corrected", "workspace", "as_json"
+        names = "truth", "labels", "split", "skip_corrected", "save", "workspace", "as_json"
         return call_api("score", {name: value for name, value in locals().items() if name in names}, object_lines)
     if not (data and maps) or truth or labels or skip_corrected:
         raise UserError("Give --truth and --labels to score objects, or --data and --maps to score maps or masks.")
@@ -90,6 +92,7 @@ def score(
     from orchestrator.workspace import Workspace
 
     with Display() as report:
-        dataset = Workspace.at(workspace).dataset(data)
-        result = score_files(dataset, split, maps, kind, threshold, predictions, contours, report)
+        result = score_files(
+            data, split, maps, kind, threshold, predictions, contours, save, Workspace.at(workspace), report
+        )
     show(result, as_json, score_lines)

@@ -1,11 +1,13 @@
 """Commands about a cluster's queue: submit, and jobs."""
 
+import datetime
 import sys
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import typer
 
+from data_prep.errors import UserError
 from orchestrator.cli.options import Json, parse_settings
 from orchestrator.cli.output import Result, show
 
@@ -17,6 +19,11 @@ JobId = Annotated[str, typer.Argument(help="As `wslab jobs` lists it.")]
 jobs = typer.Typer(help="List a cluster's jobs, follow one's log, or stop one.", rich_markup_mode=None)
 
 
+def _without(option: str, arguments: list[str]) -> list[str]:
+    each = zip(arguments, [None, *arguments], strict=False)
+    return [one for one, before in each if option not in (before, one.partition("=")[0])]
+
+
 def submit(
     context: typer.Context,
     command: Annotated[Literal["train", "sweep"], typer.Argument(help="Followed by that command's own arguments.")],
@@ -24,16 +31,24 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Send a training run or a sweep to a cluster's queue, with this code, and return at once."""
+    from orchestrator.api import with_config
     from orchestrator.compute.job_queue.client import JobQueue
     from orchestrator.compute.placement import Request
     from orchestrator.reports.display import Display
     from orchestrator.sweeps.space import Space
     from orchestrator.workspace import Workspace
-    from wsl_models.methods.registry import find_recipe
+    from wsl_models.methods.registry import find_recipe, recipe_name
 
     root: Any = context.find_root().command
     given = root.commands[command].make_context(command, list(context.args)).params
-    recipe, settings = find_recipe(given["recipe"]).config, parse_settings(given["settings"])
+    # The cluster has neither the user's paths nor the file of settings.
+    name, typed = recipe_name(given["recipe"]), parse_settings(given["settings"])
+    recipe = find_recipe(name).config
+    settings = with_config(given["config"], typed, grid=command == "sweep", seeds=bool(given.get("seeds")))
+    arguments = [name if argument == given["recipe"] else argument for argument in _without("--config", context.args)]
+    arguments += [f"{key}={value}" for key, value in settings.items() if key not in typed]
+    if given["dry_run"]:
+        raise UserError(f"--dry-run needs no queue. Run `wslab {command}` with it.")
     each = [settings]
     if command == "sweep":
         space = Space.parse(settings, recipe, given["seeds"])
@@ -42,14 +57,16 @@ def submit(
     workspace = Workspace.at(given["workspace"])
     workspace.dataset(given["data"])  # An address that holds credentials is refused here, and not sent.
     workspace.run(given["name"] or "unnamed")
-    title = f"{command} {given['name'] or given['recipe']}"
-    job = JobQueue(address).submit([command, *context.args], title, list(requests), Display())
+    title = f"{command} {given['name'] or name}"
+    job = JobQueue(address).submit([command, *arguments], title, list(requests), Display())
     show({"id": job}, as_json, f"Submitted {job}. Follow it with `wslab jobs logs {job} --follow`.")
 
 
 def _job_lines(result: Result) -> Iterator[str]:
     for job in result["jobs"]:
-        yield f"{job['id']}  {job['state']:<9}  {job['job']}"
+        elapsed = datetime.timedelta(seconds=job["seconds"] or 0)
+        run = f" ({job['run']})" if job["run"] and not job["job"].endswith(f" {job['run']}") else ""
+        yield f"{job['id']}  {job['state']:<9}  {elapsed!s:>8}  {job['job']}{run}"
         details = (job["waiting_for"] and f"Waiting for {job['waiting_for']}", job["progress"], job["mlflow"])
         yield from (f"    {detail}" for detail in details if detail)
     if not result["jobs"]:
@@ -58,7 +75,7 @@ def _job_lines(result: Result) -> Iterator[str]:
 
 @jobs.command("list")
 def list_jobs(address: Address = None, as_json: Json = False) -> None:
-    """Show each job's state, what it is waiting for, its progress and its MLflow link."""
+    """Show each job's state, time and run, what it is waiting for, its progress and its MLflow link."""
     from orchestrator.compute.job_queue.client import JobQueue
 
     show({"jobs": JobQueue(address).recent()}, as_json, _job_lines)

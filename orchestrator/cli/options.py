@@ -14,8 +14,8 @@ DATASET_HELP = "A name in the workspace, a folder, or an s3:// URL."
 DatasetArgument = Annotated[str, typer.Argument(help=DATASET_HELP)]
 DatasetOption = Annotated[str, typer.Option("--data", help=DATASET_HELP)]
 SplitOption = Annotated[str | None, typer.Option(help="Default: the split whose role is score.")]
-RecipeArgument = Annotated[str, typer.Argument(help="See `wslab recipes`.")]
-RunArgument = Annotated[str, typer.Argument(help="A run's name.")]
+RecipeArgument = Annotated[str, typer.Argument(help="See `wslab recipes`. Or your own method: FILE.py:Class.")]
+RunArgument = Annotated[str, typer.Argument(help="A run's name, or its folder.")]
 Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="See `wslab recipes RECIPE`.")]
 TAGS_HELP = "A table of tags, or a COCO file, that is not beside the photos."
 Tags = Annotated[str | None, typer.Option(help=TAGS_HELP)]
@@ -27,6 +27,9 @@ NONE_HELP = "The folders and tags that mean no object, with commas. Default: goo
 NoneNames = Annotated[str | None, typer.Option(metavar="NAMES", help=NONE_HELP)]
 MIN_SCORE_HELP = "Leave out objects that score less, from 0 to 1. The default keeps out what is nearly always wrong."
 MinScore = Annotated[float | None, typer.Option(help=MIN_SCORE_HELP)]
+Config = Annotated[str | None, typer.Option(metavar="FILE", help="Settings in YAML. Any KEY=VALUE wins over it.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show the settings, steps, workers and cache size.")]
+Save = Annotated[str | None, typer.Option(metavar="NAME", help="Keep the scores under this name, for `compare`.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option()]
 
 

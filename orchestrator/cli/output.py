@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from orchestrator.cli.options import parse_settings
+from orchestrator.reports.tables import FRACTIONS
 from orchestrator.results import SweepFailed, SweepInterrupted
 
 EXAMPLES = 5
-FRACTIONS = ("cosine_similarity", "mae", "mse", "rmse")
-"""The scores that are not in percent."""
 CLASS_FIGURES = ("box_ap50", "mask_ap50", "corloc", "precision", "recall")
 """Those that the table of classes has room for."""
 Result = dict[str, Any]
@@ -28,12 +27,29 @@ def call_api(name: str, arguments: dict[str, Any], lines: Callable[[Result], Ite
 
     given = {key: parse_settings(value) if key == "settings" else value for key, value in arguments.items()}
     as_json = bool(given.pop("as_json"))
+    if given.get("dry_run"):
+        lines = plan_lines
     try:
         result = getattr(api, name)(**{key: value for key, value in given.items() if value is not None})
     except (SweepFailed, SweepInterrupted) as error:
         show(error.result.as_dict(), as_json, lines)
         raise
     show(result.as_dict(), as_json, lines)
+
+
+def in_bytes(count: float) -> str:
+    unit = min(len(str(int(count))) - 1, 14) // 3
+    return f"{count / 1000**unit:.{int(unit > 0)}f} {('B', 'kB', 'MB', 'GB', 'TB')[unit]}"
+
+
+def plan_lines(result: Result) -> Iterator[str]:
+    from wsl_models.config import as_typed
+
+    yield f"{result['name']}: {result['recipe']}" + (f", {result['trials']:,} trials" if "trials" in result else "")
+    yield from (f"  {key}={as_typed(value)}" for key, value in result["settings"].items())
+    yield f"Steps: {result['steps']:,}"
+    yield f"Workers: {result['workers']}, on {result['device']}"
+    yield f"Feature cache: {in_bytes(result['cache_bytes'])}, of which {in_bytes(result['new_cache_bytes'])} is new"
 
 
 def table(rows: Sequence[Sequence[object]], left: int = 1) -> Iterator[str]:

@@ -9,7 +9,9 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.options import (
+    Config,
     Device,
+    DryRun,
     Json,
     Layout,
     MinScore,
@@ -61,6 +63,8 @@ def label(
     min_score: MinScore = None,
     recipe: Annotated[str | None, typer.Option(help="Another recipe than the default, which suits any photos.")] = None,
     name: Annotated[str | None, typer.Option(help="Of the run. Default: the folder's, and a hash.")] = None,
+    config: Config = None,
+    dry_run: DryRun = False,
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:

@@ -7,12 +7,15 @@ from typing import Annotated, Any
 import typer
 
 from orchestrator.cli.options import (
+    Config,
     DatasetOption,
     Device,
+    DryRun,
     Json,
     MinScore,
     RecipeArgument,
     RunArgument,
+    Save,
     Settings,
     SplitOption,
     WorkspaceAddress,
@@ -43,6 +46,8 @@ def train(
     settings: Settings = None,
     name: Annotated[str | None, typer.Option(help="Default: the recipe, and a hash of the settings and data.")] = None,
     score: Annotated[bool, typer.Option(help="Score the model once it is trained.")] = True,
+    config: Config = None,
+    dry_run: DryRun = False,
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:
@@ -59,7 +64,9 @@ def evaluate(
     device: Device = "auto",
     masks: Annotated[str | None, typer.Option(help="A new folder for predicted masks, as palette PNGs.")] = None,
     pseudo_labels: Annotated[str | None, typer.Option(help="A new folder for masks made with the tags known.")] = None,
+    maps: Annotated[str | None, typer.Option(help="A new folder for what `score --maps` reads.")] = None,
     min_score: MinScore = None,
+    save: Save = None,
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:
@@ -72,9 +79,11 @@ def recipes(
 ) -> None:
     """List the recipes, or one recipe's settings."""
     from wsl_models.config import as_typed
-    from wsl_models.methods.registry import all_recipes, find_recipe
+    from wsl_models.methods import own
+    from wsl_models.methods.registry import all_recipes, find_recipe, recipe_name
 
-    chosen = {recipe: find_recipe(recipe)} if recipe else all_recipes()
+    names = [recipe := recipe_name(recipe)] if recipe else [*all_recipes(), *own.installed()]
+    chosen = {name: find_recipe(name) for name in names}
 
     def lines(result: dict[str, Any]) -> Iterator[str]:
         yield from table([(name, found["summary"]) for name, found in result.items()], left=2)

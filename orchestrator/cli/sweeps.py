@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from orchestrator.cli.options import DatasetOption, Json, RecipeArgument, WorkspaceAddress
+from orchestrator.cli.options import Config, DatasetOption, DryRun, Json, RecipeArgument, WorkspaceAddress
 from orchestrator.cli.output import Result, call_api, show, table
 
 SPACE_HELP = "key=a,b,c is a grid, key=low:high or low:high:log a range, a/b=1/2,3/4 pairs, and key=a a fixed value."
+Form = Annotated[Literal["text", "markdown", "csv", "latex"], typer.Option("--format")]
 
 
 def _table_lines(result: Result) -> Iterator[str]:
@@ -30,6 +31,8 @@ def sweep(
     asha: Annotated[bool, typer.Option("--asha", help="End trials that fall behind on the select split.")] = False,
     metric: Annotated[str | None, typer.Option(help="To rank by. Default: gt_loc, pxap or miou.")] = None,
     parallel: Annotated[int | None, typer.Option(min=1, help="Trials at a time. Default: as many as fit.")] = None,
+    config: Config = None,
+    dry_run: DryRun = False,
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:
@@ -37,15 +40,21 @@ def sweep(
     call_api("sweep", locals(), _table_lines)
 
 
+def show_table(result: Result, form: str, as_json: bool) -> None:
+    from orchestrator.reports import tables
+
+    show(result, as_json, _table_lines if form == "text" else tables.FORMATS[form][1](result).rstrip("\n"))
+
+
 def compare(
-    runs: Annotated[list[str], typer.Argument(help="Names of runs or sweeps.")],
-    form: Annotated[Literal["text", "markdown", "csv", "latex"], typer.Option("--format")] = "text",
+    runs: Annotated[list[str], typer.Argument(help="Runs, sweeps or saved scores, or patterns such as 'ltg-*'.")],
+    metrics: Annotated[str, typer.Option(help="The scores to show, with commas. Default: the usual ones.")] = "",
+    form: Form = "text",
     workspace: WorkspaceAddress = None,
     as_json: Json = False,
 ) -> None:
     """Print runs' scores side by side, with the mean and spread over seeds."""
-    from orchestrator.reports import comparison, tables
+    from orchestrator.reports import comparison
     from orchestrator.workspace import Workspace
 
-    result = comparison.compare(runs, Workspace.at(workspace))
-    show(result, as_json, _table_lines if form == "text" else tables.FORMATS[form][1](result).rstrip("\n"))
+    show_table(comparison.compare(runs, Workspace.at(workspace), metrics.replace(",", " ").split()), form, as_json)

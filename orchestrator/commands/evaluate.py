@@ -15,6 +15,7 @@ from orchestrator.compute.executor import Executor, ray_if_needed, usable_capaci
 from orchestrator.compute.placement import IMAGES_A_WORKER, Request
 from orchestrator.compute.sharing import require_shared
 from orchestrator.compute.work import Work
+from orchestrator.runs.results import Result
 from orchestrator.runs.run import Run
 from orchestrator.workspace import Workspace
 from wsl_models import run as model_run
@@ -30,20 +31,25 @@ def evaluate(
     settings: Mapping[str, str],
     outputs: Outputs,
     min_score: float,
+    save: str | None,
     workspace: Workspace,
     report: Reporter,
 ) -> dict[str, Any]:
-    run = Run.trained(workspace.run(name))
+    run = Run.trained(workspace.find_run(name))
     config = run.spec.changed_for("eval", settings).config
     dataset = Dataset(workspace.dataset(data or run.dataset))
     if data is None and dataset.manifest.digest != run.spec.dataset_digest:
         raise UserError(f"{dataset.location} has changed since {name!r} was trained. To score on it, give --data.")
     scored = dataset.split(split or dataset.name_of("score"))
+    about = run.id, run.recipe, workspace.reference(dataset.location), dataset.manifest.digest
+    saved = Result(save or "", *about, config.identity(), {})
+    if save:
+        saved.require_room(workspace)
     source = digest_of([run.files.model.metadata()["sha256"], dataset.manifest.digest, settings])[:8]
     folders = {}
     for kind, folder in outputs._asdict().items():
         if folder:  # The list of its files stays with the run, so that the folder holds only masks.
-            owner, ledger = f"`eval` ({kind} of {name!r} on {scored.name}, {source})", digest_of(str(folder))
+            owner, ledger = f"`eval` ({kind} of {run.folder.name!r} on {scored.name}, {source})", digest_of(str(folder))
             folders[kind] = OutputFolder(folder, None, owner, run.folder / f"mask-folders/{ledger}.json")
     staged = Outputs(**{kind: folder.staging for kind, folder in folders.items()})
     function = functools.partial(
@@ -58,4 +64,6 @@ def evaluate(
         if on_ray:
             require_shared(workspace, dataset, tracked=False, outputs=filter(None, outputs))
         scores = Executor(request, request.place(usable_capacity(request, on_ray, report)), on_ray).run(work, report)
+    if save:
+        saved.save(workspace, scores)
     return {"run": name, "dataset": str(dataset.location), **scores}

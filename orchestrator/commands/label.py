@@ -7,11 +7,13 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from data_prep.dataset.reader import Dataset
 from data_prep.errors import UserError
 from data_prep.events import Note, Reporter
 from data_prep.packing.pack import PackOptions
 from data_prep.serialization import digest_of
 from data_prep.storage import Location
+from data_prep.storage.partial import temporary_folder
 from orchestrator.commands.destination import Destination
 from orchestrator.commands.pack import pack_anywhere
 from orchestrator.commands.photo_sets import of_dataset
@@ -44,30 +46,61 @@ def evidence_notes(evidence: Mapping[str, str]) -> Iterator[str]:
             yield f"Taken as {meaning}: {listed}."
 
 
-def label(
+def _names(source: Location, reading: PackOptions) -> tuple[Location, str, str]:
+    """The photos' folder, the start of a run's name, and the dataset's name."""
+    folder = source.parent if source.exists() else source
+    stem = as_name(f"label-{folder.name}")[:80]
+    return folder, stem, f"{stem}-{digest_of([str(source), str(reading.tags)])[:8]}"
+
+
+def _pack(source: Location, data: str, reading: PackOptions, workspace: Workspace, report: Reporter) -> Dataset:
+    options = dataclasses.replace(reading, skip_damaged=True, replace=True, to_label=True)
+    dataset = pack_anywhere(source, data, options, workspace, report)
+    if not pc.any(pc.greater(pc.list_value_length(dataset.index["tags"]), 0)).as_py():
+        mend = "Put the photos in a folder for each class, or give a table with --tags."
+        raise UserError(" ".join(["No photo has a tag.", *dataset.manifest.notes[:1], mend]))
+    return dataset
+
+
+def dry_run(
     source: Location,
     reading: PackOptions,
-    destination: Destination,
-    recipe: str | None,
+    recipe: str,
     name: str | None,
     settings: Mapping[str, str],
     workspace: Workspace,
     report: Reporter,
 ) -> dict[str, Any]:
-    folder = source.parent if source.exists() else source
-    stem = as_name(f"label-{folder.name}")[:80]
-    options = dataclasses.replace(reading, skip_damaged=True, replace=True, to_label=True)
-    data = f"{stem}-{digest_of([str(source), str(reading.tags)])[:8]}"
+    """The photos are packed in a temporary folder."""
+    with temporary_folder() as folder:
+        dataset = _pack(source, "photos", reading, Workspace.at(folder), report)
+
+        from orchestrator.runs.dry_run import plan_of
+        from orchestrator.runs.resolve import hashed_name, resolve_spec
+
+        spec = resolve_spec(recipe, settings, dataset, report)
+        return plan_of(
+            name or hashed_name(_names(source, reading)[1], spec), recipe, [spec], dataset, workspace, "train"
+        )
+
+
+def label(
+    source: Location,
+    reading: PackOptions,
+    destination: Destination,
+    recipe: str,
+    name: str | None,
+    settings: Mapping[str, str],
+    workspace: Workspace,
+    report: Reporter,
+) -> dict[str, Any]:
+    folder, stem, data = _names(source, reading)
     workspace.run(name or stem)
     workspace.create()
     if is_server(tracking_uri(workspace)):
         open_for_runs(workspace)
     with (workspace.features / data).lock_when_free():  # Another `label` of these photos might replace the dataset.
-        dataset = pack_anywhere(source, data, options, workspace, report)
-        if not pc.any(pc.greater(pc.list_value_length(dataset.index["tags"]), 0)).as_py():
-            mend = "Put the photos in a folder for each class, or give a table with --tags."
-            raise UserError(" ".join(["No photo has a tag.", *dataset.manifest.notes[:1], mend]))
-
+        dataset = _pack(source, data, reading, workspace, report)
         photos, split = of_dataset(dataset)._replace(folder=folder.name), dataset.split(dataset.name_of("train"))
 
         # These come after packing, whose processes should not be forks of torch.
@@ -78,7 +111,7 @@ def label(
         from orchestrator.runs.stages import Task
         from wsl_models.inference.labelling import StoredLabels, train_and_label
 
-        recipe, notes = recipe or default_recipe(), list(dataset.manifest.notes)
+        notes = list(dataset.manifest.notes)
         spec = resolve_spec(recipe, settings, dataset, lambda note: notes.append(str(note)))
         (pipeline := find_method(spec.config.method).pipeline_type).fetch(spec)
         assert destination.corrections is not None

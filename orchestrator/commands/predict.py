@@ -90,7 +90,7 @@ def predict(
     workspace: Workspace,
     report: Reporter,
 ) -> dict[str, Any]:
-    run, total, done = Run.trained(workspace.run(name)), len(photos.names), 0
+    run, total, done = Run.trained(workspace.find_run(name)), len(photos.names), 0
     classes, skipped = run.spec.changed_for("predict", settings).classes, list[Skipped]()
     with contextlib.ExitStack() as stack:
         store = LabelStore(locate(stack.enter_context(temporary_folder())))

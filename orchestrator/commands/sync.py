@@ -2,21 +2,22 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from data_prep.errors import Busy
 from data_prep.events import Note, Reporter
 from data_prep.storage import Location
-from orchestrator.runs.run import FILE as RUN_FILE
+from orchestrator.runs.results import RUN_FILE
 from orchestrator.runs.run import Run
 from orchestrator.sweeps import record as records
 from orchestrator.sweeps.record import SweepRecord
 from orchestrator.sweeps.sweep import publish_table
 from orchestrator.tracking.errors import translated_errors
-from orchestrator.tracking.runs import RUN_TAG, UNSYNCED, MlflowRun, RunLogger, Tags, store_info
-from orchestrator.tracking.store import open_for_runs
+from orchestrator.tracking.runs import UNSYNCED, MlflowRun, RunLogger, Tags, store_info
+from orchestrator.tracking.store import RUN_TAG, open_for_runs, tracked_runs
 from orchestrator.workspace import Workspace
+from wsl_models.methods.own import UnnamedMethod
 
 
 def _folders(root: Location, file: str) -> list[Location]:
@@ -25,22 +26,11 @@ def _folders(root: Location, file: str) -> list[Location]:
     )
 
 
-def _tracked(client: Any, experiment: str) -> Iterator[Any]:
-    """Those that were deleted in MLflow too, so that they stay deleted."""
-    from mlflow.entities import ViewType
-
-    token = None
-    while True:
-        yield from (page := client.search_runs([experiment], run_view_type=ViewType.ALL, page_token=token))
-        if not (token := page.token):
-            return
-
-
 class _Sync:
     def __init__(self, workspace: Workspace, report: Reporter) -> None:
         self.workspace, self.report, self.counts = workspace, report, Counter[str]()
         self.client, experiment = open_for_runs(workspace)
-        self.known = {found.data.tags.get(RUN_TAG): found for found in _tracked(self.client, experiment)}
+        self.known = {found.data.tags.get(RUN_TAG): found for found in tracked_runs(self.client, experiment)}
 
     def _one(self, folder: Location, our_id: str, log: Callable[[], MlflowRun]) -> None:
         found = self.known.get(our_id)
@@ -63,7 +53,10 @@ class _Sync:
             logger.restore()
             return logger
 
-        run = Run.load(folder)
+        try:
+            run = Run.load(folder)
+        except UnnamedMethod as error:
+            return self.report(Note(f"{folder.name!r} is left out. {error}"))
         self._one(folder, run.id, log)
 
     def sweep(self, folder: Location, record: SweepRecord) -> None:

@@ -23,6 +23,8 @@ class Waiting(Event):
 @dataclass(frozen=True)
 class MlflowLink(Event):
     url: str
+    name: str
+    """Of the run or the sweep."""
 
     def __str__(self) -> str:
         return f"MLflow: {self.url}"

@@ -42,6 +42,14 @@ def _this_machine(request: Request) -> Capacity:
     return Capacity([(max(core_count(), request.workers or 1), len(usable))], gpu_fault=fault)
 
 
+def listed_capacity(request: Request) -> Capacity:
+    """With no Ray started, and no node."""
+    if cluster_address() is None:
+        return _this_machine(request)
+    with connected():
+        return cluster_capacity()
+
+
 @contextlib.contextmanager
 def ray_if_needed(request: Request) -> Iterator[bool]:
     """Connect for a command's widest request, or refuse one that can never be met. Yields whether Ray is used."""

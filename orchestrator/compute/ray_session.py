@@ -14,6 +14,7 @@ from data_prep.errors import UserError
 from data_prep.parallel import Mapper, core_count, run_ahead
 from orchestrator.compute import ray_internals
 from orchestrator.compute.cluster import LOOPBACK, cluster_address, daemon_environment, loopback_only
+from wsl_models.methods import own
 from wsl_models.runtime.process import claim_process
 
 OBJECT_STORE_BYTES = 200_000_000
@@ -75,7 +76,10 @@ def connected(min_cpus: int = 1) -> Iterator[None]:
         yield
         return
     options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    code, variables = own.in_use()
     if address:
+        if code and "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:  # A job's workers have the code that came with it.
+            options["runtime_env"] = {"py_modules": code, "excludes": ["__pycache__"], "env_vars": variables}
         require_listening(address, "RAY_ADDRESS")
         try:
             ray.init(address, **options)
@@ -87,7 +91,10 @@ def connected(min_cpus: int = 1) -> Iterator[None]:
     else:
         # Ray knows a container's share of the cores, but not which cores this process may use.
         gpus = _usable_gpus()
-        with environment(daemon_environment() | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}):
+        if code:
+            folders = [*map(os.path.dirname, code), os.environ.get("PYTHONPATH")]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        with environment(daemon_environment() | variables | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}):
             ray.init(
                 "local",
                 num_cpus=None if min_cpus <= core_count() == os.cpu_count() else max(min_cpus, core_count()),

@@ -1,7 +1,7 @@
 """Executing a run's stages: checked first, locked, placed, and tracked."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from data_prep.dataset.reader import Dataset
 from data_prep.events import Note, Reporter
@@ -20,7 +20,7 @@ from orchestrator.workspace import Workspace
 from wsl_models.spec import ModelSpec
 
 
-def check_storage(specs: list[ModelSpec], dataset: Dataset, workspace: Workspace) -> FeaturePlan:
+def check_storage(specs: Sequence[ModelSpec], dataset: Dataset, workspace: Workspace) -> FeaturePlan:
     workspace.features.require_support()
     for name in dataset.manifest.splits:
         dataset.split(name).check_sizes()
@@ -42,6 +42,7 @@ def execute_run(
     with translated_errors(workspace), folder.lock() as check_lock:
         if task.is_done(run := find_run()):
             report(Note(f"The run {name!r} has already finished."))
+            run.save_settings()
             logger = RunLogger(workspace, run, report)
         else:
             logger = _execute(task, run, plan, report, check_lock)
@@ -63,7 +64,7 @@ def _execute(task: Task, run: Run, plan: FeaturePlan, report: Reporter, check_lo
         try:
             with guard.taking_signals():
                 logger.start()
-                report(MlflowLink(logger.link))
+                report(MlflowLink(logger.link, run.folder.name))
                 capacity = usable_capacity(features.request, on_ray, guard)
                 logger.set_tags({"wslab.placement": str(training.request.place(capacity))})
                 for stage in joined(features, training, last, capacity):

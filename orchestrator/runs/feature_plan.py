@@ -12,7 +12,7 @@ from data_prep.events import silent
 from orchestrator.compute.cluster import cluster_address
 from orchestrator.workspace import Workspace
 from wsl_models.context import RunContext
-from wsl_models.features.cache import require_room
+from wsl_models.features.cache import FeatureCache, require_room
 from wsl_models.methods.base import Method
 from wsl_models.methods.registry import find_method
 from wsl_models.runtime.devices import Precision, find_gpus, precision_on
@@ -47,6 +47,10 @@ class FeaturePlan:
 
     def require_room(self, specs: Iterable[ModelSpec]) -> None:
         require_room(list({cache.folder: cache for spec in specs for cache in self._method(spec).caches()}.values()))
+
+    def caches(self, specs: Iterable[ModelSpec], scored: Role | None) -> list[FeatureCache]:
+        methods = map(self._method, specs)
+        return list({c.folder: c for one in methods for c in one.caches() + one.scoring_caches(scored)}.values())
 
     def useful_workers(self, spec: ModelSpec, trained: bool, scored: Role | None) -> tuple[int, int]:
         """How many could share the features that are still to compute, on CPUs and on GPUs."""

@@ -8,13 +8,14 @@ from data_prep.errors import UserError
 from data_prep.events import Note, Reporter
 from data_prep.serialization import digest_of
 from orchestrator.runs.stages import largest_batch
+from orchestrator.workspace import as_name
 from wsl_models import backbone
 from wsl_models.methods.registry import find_method, find_recipe
 from wsl_models.spec import ModelSpec
 
 
 def hashed_name(prefix: str, spec: ModelSpec) -> str:
-    return f"{prefix}-{digest_of([spec.config.identity(), spec.dataset_digest])[:8]}"
+    return f"{as_name(prefix.rpartition(':')[2])}-{digest_of([spec.config.identity(), spec.dataset_digest])[:8]}"
 
 
 def resolve_spec(

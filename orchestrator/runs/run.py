@@ -6,19 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from data_prep.errors import UserError
-from data_prep.serialization import read_json, read_versioned
+from data_prep.serialization import read_json
 from data_prep.storage import Location
+from orchestrator.runs import config_file
+from orchestrator.runs.results import FORMAT_VERSION, read_run, require_same
+from orchestrator.runs.results import RUN_FILE as FILE
 from orchestrator.workspace import Workspace
 from wsl_models.run import RunFiles, read_spec
 from wsl_models.spec import ModelSpec
-
-FORMAT_VERSION = 1
-FILE = "run.json"
-
-
-def require_same(what: str, before: dict[str, Any], now: dict[str, Any]) -> None:
-    if differing := [f"{k}={before.get(k)} (not {now.get(k)})" for k in before | now if before.get(k) != now.get(k)]:
-        raise UserError(f"{what} was made with {', '.join(differing)}. Repeat those, or choose another --name.")
 
 
 @dataclass(frozen=True)
@@ -36,11 +31,7 @@ class Run:
 
     @classmethod
     def load(cls, folder: Location) -> Run:
-        if not (folder / FILE).exists():
-            raise UserError(
-                f"There is no run {folder.name!r}, as {folder / FILE} is missing. Check the name and the workspace."
-            )
-        metadata = read_versioned(folder / FILE, FORMAT_VERSION)
+        metadata = read_run(folder)
         return cls(folder, metadata["id"], metadata["recipe"], metadata["dataset"], read_spec(metadata))
 
     @classmethod
@@ -70,6 +61,11 @@ class Run:
     def save(self) -> None:
         metadata = {"format_version": FORMAT_VERSION, "id": self.id, "recipe": self.recipe, "dataset": self.dataset}
         (self.folder / FILE).write(json.dumps(metadata | self.spec.metadata(), indent=1).encode())
+        self.save_settings()
+
+    def save_settings(self) -> None:
+        settings = config_file.as_settings(self.spec.config)
+        (self.folder / config_file.FILE).write(config_file.as_yaml(settings, self.recipe, self.dataset))
 
     def scores(self) -> dict[str, Any]:
         return dict(read_json(self.files.scores)) if self.files.scores.exists() else {}

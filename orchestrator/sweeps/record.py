@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from data_prep.events import Event
 from data_prep.serialization import read_versioned
 from data_prep.storage import Location
-from orchestrator.runs.run import require_same
+from orchestrator.runs.results import require_same
 from orchestrator.sweeps.space import Point
 
 FORMAT_VERSION = 1

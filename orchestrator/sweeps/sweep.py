@@ -4,6 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlencode
 
 from data_prep.dataset.reader import Dataset
 from data_prep.errors import UserError
@@ -17,6 +18,7 @@ from orchestrator.compute.ray_session import connected
 from orchestrator.compute.sharing import require_shared
 from orchestrator.reports import comparison, tables
 from orchestrator.reports.plots import plots
+from orchestrator.runs.dry_run import plan_of
 from orchestrator.runs.execute import check_storage
 from orchestrator.runs.stages import request_for
 from orchestrator.sweeps.logger import TrialLogger
@@ -30,24 +32,39 @@ from orchestrator.workspace import Workspace
 from wsl_models.spec import ModelSpec
 
 
-def sweep(
+def dry_run(
     recipe: str, data: str, name: str, space: Space, options: Options, workspace: Workspace, report: Reporter
 ) -> dict[str, Any]:
-    """The result's `state` is finished, failed or interrupted."""
+    plan, specs = _checked(recipe, data, name, space, options, workspace, report)
+    found = plan_of(name, recipe, specs, plan.dataset, workspace, "score")
+    varied = {key: value for key, value in space.identity().items() if key in space.axes or key == "seed"}
+    return found | {"settings": found["settings"] | varied, "trials": plan.total}
+
+
+def _checked(
+    recipe: str, data: str, name: str, space: Space, options: Options, workspace: Workspace, report: Reporter
+) -> tuple[SweepPlan, list[ModelSpec]]:
     dataset, notes = Dataset(workspace.dataset(data)), list[Event]()
     plan = SweepPlan(name, recipe, space, options, dataset, workspace)
     specs = [plan.spec(point, space.seeds[0], notes.append) for point in plan.first_points()]
     check_storage(specs, dataset, workspace)
     for note in dict.fromkeys(notes):
         report(note)
+    return plan, specs
 
+
+def sweep(
+    recipe: str, data: str, name: str, space: Space, options: Options, workspace: Workspace, report: Reporter
+) -> dict[str, Any]:
+    """The result's `state` is finished, failed or interrupted."""
+    plan, specs = _checked(recipe, data, name, space, options, workspace, report)
     workspace.create()
     open_for_runs(workspace)
     with translated_errors(workspace), plan.folder.lock() as check_lock:
         plan.open()
         parent = MlflowRun(workspace, plan.folder, plan.record.id, name, {}, plan.definition)
         logger, ending = TrialLogger(plan, parent.id, report), None
-        report(MlflowLink(parent.link))
+        report(MlflowLink(parent.link, name))
         try:
             parent.start()
             for trial in filter(lambda trial: trial.state == "finished", plan.record.trials):
@@ -56,7 +73,7 @@ def sweep(
                 with connected(max(spec.config.workers or 1 for spec in specs)):
                     from orchestrator.sweeps.tuning import run_trials
 
-                    require_shared(workspace, dataset)
+                    require_shared(workspace, plan.dataset)
                     run_trials(plan, logger, specs, _capacity(plan, specs, report), check_lock)
         except KeyboardInterrupt as interrupt:
             ending = interrupt
@@ -111,11 +128,21 @@ def _conclude(
     return about | {"mlflow_run": parent.id} | table
 
 
+def _scores_page(parent: MlflowRun, table: dict[str, Any]) -> str:
+    """MLflow's table of the trials, with a column for each score, in the order of the first."""
+    metrics = [f"final_select/{table['ranked_by']}"] * bool(table["ranked_by"]) + table["metrics"]
+    columns = [*(f"metrics.`{name}`" for name in metrics), *(f"params.`{name}`" for name in table["settings"])]
+    view = {"searchFilter": f"tags.mlflow.parentRunId = '{parent.id}'", "selectedColumns": ",".join(columns)}
+    view |= {"orderByKey": columns[0], "orderByAsc": "false"} if metrics else {}
+    return f"#/experiments/{parent.experiment}/runs?workflowType=machine_learning&{urlencode(view, quote_via=quote)}"
+
+
 def _publish(parent: MlflowRun, table: dict[str, Any], files: dict[str, bytes]) -> None:
     client, query = parent.client, f"tags.mlflow.parentRunId = '{parent.id}' and status = 'FINISHED'"
     children = [found.info.run_id for found in client.search_runs([parent.experiment], query, 1, 100, ["start_time"])]
     page = f"#/compare-runs?runs={json.dumps(children).replace(' ', '')}&experiments={json.dumps([parent.experiment])}"
-    link = f"[Compare the trials]({page.replace(chr(34), '%22')})\n\n"
+    link = f"[Compare the trials]({_scores_page(parent, table)}), or see them in "
+    link += f"[parallel coordinates]({page.replace(chr(34), '%22')}).\n\n"
     client.set_tag(parent.id, "mlflow.note.content", link + tables.markdown(table)[: 7000 - len(link)])
     with tempfile.TemporaryDirectory() as folder:
         for file, content in files.items():

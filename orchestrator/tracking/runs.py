@@ -17,13 +17,12 @@ from data_prep.storage.partial import temporary_folder
 from orchestrator.runs.run import Run
 from orchestrator.tracking.address import link, without_secrets
 from orchestrator.tracking.errors import retry
-from orchestrator.tracking.store import open_store
+from orchestrator.tracking.store import RUN_TAG, open_store
 from orchestrator.tracking.version import code_version
 from orchestrator.workspace import Workspace
 from wsl_models.metrics.scores import figures_in
 
 FLUSH_SECONDS = 3
-RUN_TAG = "wslab.run"
 UNSYNCED = "wslab.unsynced"
 """A tag on a run that `sync` is logging. If that is interrupted, the next `sync` completes it."""
 INFO_FILE = "mlflow.json"

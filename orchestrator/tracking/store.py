@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from filelock import FileLock
@@ -11,6 +12,9 @@ from orchestrator.tracking import database
 from orchestrator.tracking.address import experiment_name, is_server, tracking_uri
 from orchestrator.tracking.errors import translated_errors
 from orchestrator.workspace import Workspace, mark
+
+RUN_TAG = "wslab.run"
+"""Has our own id for a run or a sweep."""
 
 
 def _was_ours(address: str) -> bool:
@@ -40,6 +44,17 @@ def open_store(workspace: Workspace) -> tuple[Any, str]:
         if experiment.lifecycle_stage != "active":
             client.restore_experiment(experiment.experiment_id)
         return client, experiment.experiment_id
+
+
+def tracked_runs(client: Any, experiment: str, our_id: str | None = None) -> Iterator[Any]:
+    """All, or those of one id. Those that were deleted in MLflow too."""
+    from mlflow.entities import ViewType
+
+    token, query = None, f"tags.`{RUN_TAG}` = '{our_id}'" if our_id and our_id.isalnum() else ""
+    while True:
+        yield from (page := client.search_runs([experiment], query, ViewType.ALL, page_token=token))
+        if not (token := page.token):
+            return
 
 
 def open_for_runs(workspace: Workspace) -> tuple[Any, str]:

@@ -140,6 +140,8 @@ class FrozenBackbone:
     """An Encoder, run as fast as the device allows. The weights load at the first call."""
 
     encoder_type = Encoder
+    variant = ""
+    """Sets apart the caches of an encoder whose tokens are as wide as another's."""
 
     def __init__(self, info: BackboneInfo, device: torch.device, precision: Precision) -> None:
         self.info, self.device, self.precision = info, device, precision

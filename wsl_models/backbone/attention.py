@@ -10,6 +10,14 @@ from torch import Tensor
 
 
 @contextlib.contextmanager
+def outputs_of(module: Any) -> Iterator[list[Tensor]]:
+    """Collect them, in this thread alone. A server's threads may share one model."""
+    kept, thread = list[Tensor](), threading.get_ident()
+    with module.register_forward_hook(lambda *call: kept.append(call[2]) if threading.get_ident() == thread else None):
+        yield kept
+
+
+@contextlib.contextmanager
 def class_attention(blocks: Sequence[Any], prefix_tokens: int) -> Iterator[list[Tensor]]:
     """Collect a B, H, N tensor for each block that runs. One row is cheap, so the blocks keep their fused kernel."""
     rows: list[Tensor] = []

@@ -52,7 +52,7 @@ class FeatureCache:
             "precision": backbone.precision,
             "coding": dataclasses.asdict(self.quantizer),
             "chunk_bytes": CHUNK_BYTES,
-        }
+        } | ({"variant": backbone.variant} if backbone.variant else {})
         self.family = Family(root / digest_of(self.about))
         self.folder = self.family.folder / hashlib.sha256(split.image_hashes).hexdigest()[:32]
         self.shape = (backbone.info.tokens(view.side), self.quantizer.token_bytes)

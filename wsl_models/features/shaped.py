@@ -1,4 +1,4 @@
-"""Tokens that keep each photo's shape, from two depths of the backbone. B batch, N patches, D width, P a patch's side.
+"""Tokens that keep each photo's shape. B batch, N patches, D width, P a patch's side.
 
 Every photo has about as many patches as a square of the view's side, so that all fit rows of one length. A row's first
 place is the class token's and tells the grid. The places that a grid leaves over repeat its first patches.
@@ -6,9 +6,7 @@ place is the class token's and tells the grid. The places that a grid leaves ove
 
 import itertools
 import math
-import threading
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +16,7 @@ from torch import Tensor
 from data_prep.geometry import Size
 from data_prep.images import checked_pixels
 from wsl_models.backbone import Encoder, FrozenBackbone
+from wsl_models.backbone.attention import outputs_of
 from wsl_models.features.views import View, resized
 
 MIDDLE_DEPTH = 0.75
@@ -80,25 +79,23 @@ class TwoDepthEncoder(Encoder):
     """A token has a middle block's channels, and then those of a plain Encoder."""
 
     def forward(self, images_BHW3: Tensor) -> Tensor:
-        kept, thread, blocks = list[Tensor](), threading.get_ident(), self.vit.blocks
-
-        def keep(module: Any, inputs: Any, tokens_BND: Tensor) -> None:
-            if threading.get_ident() == thread:  # A server's threads may share one model.
-                kept.append(tokens_BND)
-
-        with blocks[max(int(MIDDLE_DEPTH * len(blocks)) - 1, 0)].register_forward_hook(keep):
+        with outputs_of(self.vit.blocks[max(int(MIDDLE_DEPTH * len(self.vit.blocks)) - 1, 0)]) as kept:
             last_BND = super().forward(images_BHW3)
         return self.as_stored(torch.cat([self.without_registers(kept[0].float()), last_BND.float()], dim=2))
 
 
+class KeyEncoder(Encoder):
+    """A patch's token is its key in the last block's attention. The class token is a plain Encoder's."""
+
+    def forward(self, images_BHW3: Tensor) -> Tensor:
+        with outputs_of(self.vit.blocks[-1].attn.qkv) as kept:
+            plain_BND = super().forward(images_BHW3)
+        keys_BND = self.as_stored(self.without_registers(kept[0].float().chunk(3, dim=2)[1]))
+        return torch.cat([plain_BND[:, :1], torch.cat([keys_BND, plain_BND[..., -1:]], dim=2)[:, 1:]], dim=1)
+
+
 class ShapedBackbone(FrozenBackbone):
     """Takes a ShapedView's patches."""
-
-    encoder_type = TwoDepthEncoder
-
-    @property
-    def width(self) -> int:
-        return 2 * self.info.width
 
     def __call__(self, patches_BNPP3: Tensor) -> Tensor:
         count, patch, parts, at = patches_BNPP3.shape[1] - 1, self.info.patch, [], 0
@@ -113,3 +110,15 @@ class ShapedBackbone(FrozenBackbone):
             parts.append(torch.cat([tokens_BND, tokens_BND[:, 1 : 1 + count - rows * columns]], dim=1))
             parts[-1][:, 0, -1] = short
         return torch.cat(parts)
+
+
+class TwoDepthBackbone(ShapedBackbone):
+    encoder_type = TwoDepthEncoder
+
+    @property
+    def width(self) -> int:
+        return 2 * self.info.width
+
+
+class KeyBackbone(ShapedBackbone):
+    encoder_type, variant = KeyEncoder, "keys"

@@ -65,9 +65,9 @@ class Method[Config: RunConfig, Model: TrainableModel](ABC):
         spec = self.spec.changed_for("eval", settings)
         return self.pipeline_type(spec, model.eval(), thresholds, self.group.device, self.precision)
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def build(spec: ModelSpec[Config], precision: Precision, pretrained: bool) -> Model:
+    def build(cls, spec: ModelSpec[Config], precision: Precision, pretrained: bool) -> Model:
         """A new model. Without `pretrained`, stored weights are about to be loaded into it."""
 
     @abstractmethod

@@ -2,9 +2,11 @@
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, cast
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from data_prep.dataset.manifest import Role
@@ -17,11 +19,17 @@ from wsl_models.config import FrozenConfig
 from wsl_models.context import RunContext
 from wsl_models.features.cache import FeatureCache, has_room
 from wsl_models.features.inputs import CachedTokens, Inputs, LiveTokens, in_parts
+from wsl_models.features.shaped import ShapedBackbone, ShapedView
 from wsl_models.features.views import Augmentation, View
-from wsl_models.inference.pipeline import Pipeline, Views
+from wsl_models.inference.pipeline import Photo, Pipeline, Views
+from wsl_models.inference.prediction import Prediction
 from wsl_models.methods.base import Method
+from wsl_models.runtime.devices import Precision
 from wsl_models.runtime.distributed import WorkerGroup
+from wsl_models.scoring.boxes import BOX_SCORER
 from wsl_models.spec import ModelSpec
+from wsl_models.training.batches import Batch
+from wsl_models.training.layers import tag_loss
 from wsl_models.training.model import TrainableModel
 
 CACHE_SEED = 2**32
@@ -77,6 +85,31 @@ class FrozenPipeline[Config: FrozenConfig, Model: TrainableModel](Pipeline[Confi
             yield inputs.finish(loaded)
 
 
+class ShapedPipeline[Config: FrozenConfig, Model: TrainableModel](FrozenPipeline[Config, Model]):
+    """Each photo keeps its shape. The model has `predict_on`, which is also given the grid of patches."""
+
+    backbone_type: ClassVar[type[FrozenBackbone]] = ShapedBackbone
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.batch_size = 1
+
+    @staticmethod
+    def view(spec: ModelSpec, side: int, augmentation: Augmentation | None = None) -> ShapedView:
+        return ShapedView(side, augmentation, patch=spec.backbone.patch)
+
+    def input_sizes(self, size: Size) -> list[Size]:
+        return [self.view(self.spec, side).size_for(size) for side in self.sides]
+
+    def photo_views(self, photos: Sequence[Photo]) -> Views:
+        views = (self.view(self.spec, side) for side in self.sides)
+        return [self.encode(torch.from_numpy(np.stack(list(map(view.patchify, photos))))) for view in views]
+
+    def predict_traceably(self, inputs: Tensor, size: Size) -> Prediction:
+        patch, model = self.spec.backbone.patch, cast(Any, self.model)
+        return cast(Prediction, model.predict_on(inputs, (size[1] // patch, size[0] // patch), None))
+
+
 class FrozenMethod[Config: FrozenConfig, Model: TrainableModel](Method[Config, Model]):
     pipeline_type: ClassVar[type[FrozenPipeline]]
 
@@ -117,3 +150,37 @@ class FrozenMethod[Config: FrozenConfig, Model: TrainableModel](Method[Config, M
         pipeline = super().pipeline(model, thresholds, **settings)
         pipeline.backbone = self.backbone  # Its weights may be loaded already.
         return pipeline
+
+
+class LinearProbe(TrainableModel):
+    """A model that learns only a linear classifier, of one vector for each image."""
+
+    def __init__(self, config: Any, width: int, classes: int) -> None:
+        super().__init__()
+        self.config, self.classifier = config, nn.Linear(width, classes)
+        nn.init.zeros_(self.classifier.weight)
+
+    def pooled(self, inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        return cast(Tensor, self.classifier(self.pooled(inputs)))
+
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters()), "lr": learning_rate}]
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        return {"loss": tag_loss(self.logits(batch.inputs), batch.tags_BC)}
+
+
+class LinearProbeMethod(FrozenMethod[Any, LinearProbe]):
+    model_type: ClassVar[type[LinearProbe]]
+    scorer = BOX_SCORER
+    min_steps, min_epochs = 200, 5
+
+    @classmethod
+    def build(cls, spec: ModelSpec, precision: Precision, pretrained: bool) -> LinearProbe:
+        return cls.model_type(spec.config, spec.backbone.width, len(spec.classes))
+
+    def thresholds(self, model: LinearProbe) -> dict[str, float]:
+        return {"map": 0.5}

@@ -15,6 +15,11 @@ class Outputs(NamedTuple):
     pictures: Location | None = None
     masks: Location | None = None
     pseudo_labels: Location | None = None
+    maps: Location | None = None
+    """For what is scored: a foreground map, or a mask, for each image."""
+
+
+NO_OUTPUTS = Outputs()
 
 
 class Scorer(NamedTuple):

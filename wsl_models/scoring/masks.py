@@ -60,7 +60,7 @@ def score_masks(pipeline: SegmentationPipeline, context: RunContext, split: Spli
     group, names = context.group, pipeline.spec.class_names
     if context.dataset.class_names != names:
         raise UserError(f"The classes of {split.location} are not the model's. Score it on data with the same classes.")
-    everything = outputs.masks or outputs.pseudo_labels
+    everything = outputs.masks or outputs.pseudo_labels or outputs.maps
     wanted = list(range(len(split))) if everything else split.rows_with_masks()
     if not wanted and outputs.pictures:
         wanted = list(range(min(pictures.PICTURES, len(split))))
@@ -93,7 +93,7 @@ def score_masks(pipeline: SegmentationPipeline, context: RunContext, split: Spli
         if truth.mask is not None and sums is not None:
             counts.count(row, truth.mask, predicted, pseudo)
             counts.compare(sums)
-        for folder, mask in ((outputs.masks, predicted), (outputs.pseudo_labels, pseudo)):
+        for folder, mask in ((outputs.masks, predicted), (outputs.maps, predicted), (outputs.pseudo_labels, pseudo)):
             if folder:
                 (folder / files[row]).write(palette_png(mask, len(names)))
         if outputs.pictures and cam is not None:

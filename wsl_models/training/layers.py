@@ -30,3 +30,9 @@ class GlobalBatchNorm(nn.BatchNorm1d):
 def dropout(values: Tensor, rate: float, noise: Tensor) -> Tensor:
     """Dropout by given uniform noise, which a batch draws for each sample."""
     return values * (noise >= rate) / (1 - rate)
+
+
+def tag_loss(logits_BC: Tensor, tags_BC: Tensor) -> Tensor:
+    """Cross-entropy, with several tags sharing the target equally."""
+    target_BC = tags_BC / tags_BC.sum(dim=1, keepdim=True).clamp(min=1)
+    return -(target_BC * logits_BC.log_softmax(dim=1)).sum(dim=1).mean()

@@ -23,6 +23,7 @@ from orchestrator.compute.placement import Capacity, Request
 from orchestrator.compute.ray_session import prepare_for, require_listening
 from orchestrator.tracking.address import without_secrets
 from orchestrator.tracking.version import PACKAGES
+from wsl_models.methods import own
 
 FORWARDED = (
     workspace.VARIABLE,
@@ -94,7 +95,8 @@ class JobQueue:
         start = f"cd {shlex.quote(os.getcwd())} && exec {shlex.quote(sys.executable)}" if here else "exec python"
         command, name = f"{start} -P -m orchestrator {shlex.join(arguments)}", f"wslab-{uuid.uuid4().hex[:8]}"
         settings["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)
-        code = {"py_modules": PACKAGES, "excludes": ["__pycache__"], "env_vars": settings}
+        methods, naming = own.in_use()
+        code = {"py_modules": [*PACKAGES, *methods], "excludes": ["__pycache__"], "env_vars": settings | naming}
         with self._answering():
             self.client.submit_job(entrypoint=command, submission_id=name, runtime_env=code, metadata={"wslab": title})
         return name
@@ -106,6 +108,8 @@ class JobQueue:
         return {
             "id": job.submission_id,
             "job": (job.metadata or {}).get("wslab", job.entrypoint),
+            "run": status.run,
+            "seconds": job.start_time and round((job.end_time or 1000 * time.time()) - job.start_time) // 1000,
             "state": "waiting" if waiting else state,
             "waiting_for": waiting,
             "progress": None if waiting else ended.get(state, status.progress),

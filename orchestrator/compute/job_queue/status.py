@@ -20,6 +20,7 @@ class JobStatus:
     waiting_for: str | None = None
     progress: str | None = None
     mlflow: str | None = None
+    run: str | None = None
 
 
 def _file_name(driver: str) -> str:
@@ -36,7 +37,7 @@ def storing_status(report: Reporter) -> Reporter:
         elif isinstance(event, Waiting):
             status.waiting_for = event.what
         elif isinstance(event, MlflowLink):
-            status.mlflow = event.url
+            status.mlflow, status.run = event.url, event.name
         if (ray := sys.modules.get("ray")) and ray.is_initialized() and cluster_address():
             file = ray_internals.log_folder() / _file_name(ray.get_runtime_context().get_job_id())
             locate(file).write(json.dumps(asdict(status)).encode())

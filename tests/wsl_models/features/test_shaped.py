@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from tests.helpers import encoded, picture
 from wsl_models import backbone
-from wsl_models.features.shaped import ShapedBackbone, ShapedView, grid_for, grid_of, last_layer
+from wsl_models.features.shaped import ShapedView, TwoDepthBackbone, grid_for, grid_of, last_layer
 from wsl_models.features.views import Augmentation, resized
 
 
@@ -28,7 +28,7 @@ def test_usual_photos_keep_their_shape():
 def test_a_batch_of_several_shapes_gives_each_photos_own_tokens(tiny_backbone):
     info, device = backbone.describe(str(tiny_backbone)), torch.device("cpu")
     view, photos = ShapedView(40, patch=info.patch), [np.array(picture(1, s)) for s in ((90, 20), (30, 70), (30, 72))]
-    tokens = ShapedBackbone(info, device, "fp32")(torch.from_numpy(np.stack(list(map(view.patchify, photos)))))
+    tokens = TwoDepthBackbone(info, device, "fp32")(torch.from_numpy(np.stack(list(map(view.patchify, photos)))))
 
     assert tokens.shape == (3, 26, 2 * info.width + 1)
     assert [grid_of(one[None]) for one in tokens] == [(2, 12), (8, 3), (8, 3)]

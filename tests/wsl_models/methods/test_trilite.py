@@ -13,9 +13,9 @@ from tests.helpers import Recorder, context_for, spec_for
 from wsl_models import backbone, run
 from wsl_models.methods.trilite.config import TriLiteConfig
 from wsl_models.methods.trilite.imagenet_head import imagenet_head
-from wsl_models.methods.trilite.losses import background_loss, tag_loss
+from wsl_models.methods.trilite.losses import background_loss
 from wsl_models.methods.trilite.model import TriLite, convolve, pool_regions
-from wsl_models.training.layers import GlobalBatchNorm
+from wsl_models.training.layers import GlobalBatchNorm, tag_loss
 
 
 def test_the_parameter_count_is_the_authors():

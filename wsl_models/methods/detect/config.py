@@ -14,7 +14,7 @@ class DetectConfig(SegmentConfig):
         "sam": "predict"
     }
 
-    method: Literal["detect"] = "detect"  # type: ignore[assignment]
+    method: str = "detect"
     evidence: Literal["auto", "subject", "detail"] = Field(
         default="auto", description="What tags name: the photo's subject, a detail in it, or auto, class by class"
     )

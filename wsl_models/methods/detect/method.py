@@ -11,11 +11,12 @@ from wsl_models.spec import ModelSpec
 
 class DetectMethod(FrozenMethod[DetectConfig, Detector]):
     config_type, pipeline_type, scorer = DetectConfig, DetectPipeline, MASK_SCORER
+    model_type = Detector
     min_steps, min_epochs = 500, 8
 
-    @staticmethod
-    def build(spec: ModelSpec[DetectConfig], precision: Precision, pretrained: bool) -> Detector:
-        return Detector(spec.config, spec.backbone.width, len(spec.classes), precision == "bf16")
+    @classmethod
+    def build(cls, spec: ModelSpec[DetectConfig], precision: Precision, pretrained: bool) -> Detector:
+        return cls.model_type(spec.config, spec.backbone.width, len(spec.classes), precision == "bf16")
 
 
 METHOD = DetectMethod

@@ -17,8 +17,7 @@ from data_prep.storage import Location
 from data_prep.storage.checked import read_checked, write_checked
 from data_prep.storage.row_files import Rows
 from wsl_models.context import RunContext
-from wsl_models.features.shaped import ShapedBackbone, ShapedView, grid_for, grid_of
-from wsl_models.features.views import Augmentation
+from wsl_models.features.shaped import TwoDepthBackbone, grid_for, grid_of
 from wsl_models.inference.pipeline import WORKING_SIDE, Labeller, Lessons, Photo, Relabel, Views
 from wsl_models.inference.prediction import Prediction
 from wsl_models.inference.refine import resize
@@ -32,7 +31,7 @@ from wsl_models.instances.usual import Places, UsualObjects, example_photos
 from wsl_models.methods.detect.config import DetectConfig
 from wsl_models.methods.detect.model import Detector
 from wsl_models.methods.detect.teaching import rows_to_learn_from, teach
-from wsl_models.methods.frozen import FrozenPipeline
+from wsl_models.methods.frozen import ShapedPipeline
 from wsl_models.runtime.distributed import core_map, global_sum
 from wsl_models.spec import ModelSpec
 from wsl_models.training.checkpoint import Checkpoint
@@ -41,18 +40,14 @@ CLOSE_UP_SIDE = 1024
 """Close-ups come from a photo decoded for this side, which leaves it at least twice as many pixels."""
 
 
-class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipeline[DetectConfig, Detector]):
-    backbone_type = ShapedBackbone
+class DetectPipeline(ShapedPipeline[DetectConfig, Detector], SegmentationPipeline[DetectConfig, Detector]):
+    backbone_type = TwoDepthBackbone
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.batch_size, name = 1, self.spec.config.sam
+        name = self.spec.config.sam
         self.sam = sam.Sam(name, self.device, self.precision) if name else None
         self.taught: Taught | None = None
-
-    @staticmethod
-    def view(spec: ModelSpec, side: int, augmentation: Augmentation | None = None) -> ShapedView:
-        return ShapedView(side, augmentation, patch=spec.backbone.patch)
 
     @classmethod
     def fetch(cls, spec: ModelSpec[DetectConfig]) -> None:
@@ -71,17 +66,6 @@ class DetectPipeline(FrozenPipeline[DetectConfig, Detector], SegmentationPipelin
         return (
             checked_pixels(split.image(row), self.decoding_side) if self.sam else super().photo_for_objects(split, row)
         )
-
-    def input_sizes(self, size: Size) -> list[Size]:
-        return [self.view(self.spec, side).size_for(size) for side in self.sides]
-
-    def photo_views(self, photos: Sequence[Photo]) -> Views:
-        views = (self.view(self.spec, side) for side in self.sides)
-        return [self.encode(torch.from_numpy(np.stack(list(map(view.patchify, photos))))) for view in views]
-
-    def predict_traceably(self, inputs: Tensor, size: Size) -> Prediction:
-        patch = self.spec.backbone.patch
-        return self.model.predict_on(inputs, (size[1] // patch, size[0] // patch), None)
 
     def _maps(self, photo: Photo, size: Size, one: Prediction, tags: Sequence[int] | None) -> Iterator[Evidence]:
         """Of the classes that are there. Only subjects are fitted to the photo's edges, which would erase a speck."""

@@ -1,6 +1,6 @@
 """LTG's settings. The defaults are the `ltg_voc` recipe."""
 
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -16,7 +16,7 @@ class LtgConfig(RunConfig):
         **dict.fromkeys(("cam_scales", "cam_threshold"), "eval"),
     }
 
-    method: Literal["ltg"] = "ltg"
+    method: str = "ltg"
     backbone: str = Field(default="deit_base_patch16_224.fb_in1k", description="A timm ViT, an alias or a folder")
     batch_size: int = Field(default=4, ge=1, description="Images a step, over all workers")
     micro_batch: int = Field(default=2, ge=1, description="Images a worker takes at once; gradients accumulate")

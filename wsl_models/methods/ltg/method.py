@@ -24,6 +24,7 @@ class LtgPipeline(SegmentationPipeline[LtgConfig, Ltg]):
 
 class LtgMethod(Method[LtgConfig, Ltg]):
     config_type, pipeline_type, scorer = LtgConfig, LtgPipeline, MASK_SCORER
+    model_type = Ltg
 
     @classmethod
     def resolve_config(
@@ -37,11 +38,11 @@ class LtgMethod(Method[LtgConfig, Ltg]):
             notes.append(f"The run ends before segmentation_start={config.segmentation_start}, so miou will be near 0.")
         return config.changed({"local_crop": side}), notes
 
-    @staticmethod
-    def build(spec: ModelSpec[LtgConfig], precision: Precision, pretrained: bool) -> Ltg:
+    @classmethod
+    def build(cls, spec: ModelSpec[LtgConfig], precision: Precision, pretrained: bool) -> Ltg:
         info = spec.backbone.model_copy(update={"final_norm": True})
         vit = backbone.load(info) if pretrained else backbone.skeleton(info.name).to_empty(device="cpu")
-        return Ltg(spec.config, vit, info, len(spec.classes), precision)
+        return cls.model_type(spec.config, vit, info, len(spec.classes), precision)
 
     def training_inputs(self, split: Split) -> Inputs:
         return AugmentedImages(split, self.config, self.group.device)

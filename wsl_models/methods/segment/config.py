@@ -1,6 +1,6 @@
 """The settings of the `segment` recipe."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -10,7 +10,7 @@ from wsl_models.config import MAX_SIDE, FrozenConfig, Scales, in_whole_patches
 class SegmentConfig(FrozenConfig):
     changeable: ClassVar = {**FrozenConfig.changeable, "test_scales": "export", "refine": "predict"}
 
-    method: Literal["segment"] = "segment"
+    method: str = "segment"
     batch_size: int = Field(default=32, ge=1, description="Images a step, over all workers")
     learning_rate: float = Field(default=3e-3, gt=0, description="AdamW's peak rate for the decoder")
     weight_decay: float = Field(default=0.05, ge=0, description="AdamW's decay for the decoder")

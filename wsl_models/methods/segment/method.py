@@ -15,11 +15,12 @@ class SegmentPipeline(FrozenPipeline[SegmentConfig, Segmenter], SegmentationPipe
 
 class SegmentMethod(FrozenMethod[SegmentConfig, Segmenter]):
     config_type, pipeline_type, scorer = SegmentConfig, SegmentPipeline, MASK_SCORER
+    model_type = Segmenter
     min_steps, min_epochs = 1000, 10
 
-    @staticmethod
-    def build(spec: ModelSpec[SegmentConfig], precision: Precision, pretrained: bool) -> Segmenter:
-        return Segmenter(spec.config, spec.backbone.width, len(spec.classes), precision == "bf16")
+    @classmethod
+    def build(cls, spec: ModelSpec[SegmentConfig], precision: Precision, pretrained: bool) -> Segmenter:
+        return cls.model_type(spec.config, spec.backbone.width, len(spec.classes), precision == "bf16")
 
 
 METHOD = SegmentMethod

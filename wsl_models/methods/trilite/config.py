@@ -11,7 +11,7 @@ from wsl_models.config import FrozenConfig
 class TriLiteConfig(FrozenConfig):
     changeable: ClassVar = {**FrozenConfig.changeable, "contours": "eval"}
 
-    method: Literal["trilite"] = "trilite"
+    method: str = "trilite"
     batch_size: int = Field(default=32, ge=1, description="Images a step, over all workers")
     alpha: float | None = Field(
         default=None, ge=0, description="Weight of the adversarial loss; by default classes / 2"

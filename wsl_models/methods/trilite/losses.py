@@ -5,12 +5,6 @@ from torch import Tensor
 EPSILON = 1e-7
 
 
-def tag_loss(logits_BC: Tensor, tags_BC: Tensor) -> Tensor:
-    """Cross-entropy (Eqs. 3 and 5), with several tags sharing the target equally."""
-    target_BC = tags_BC / tags_BC.sum(dim=1, keepdim=True).clamp(min=1)
-    return -(target_BC * logits_BC.log_softmax(dim=1)).sum(dim=1).mean()
-
-
 def background_loss(logits_BC: Tensor, tags_BC: Tensor) -> Tensor:
     """Penalise the probability that the background gives to the image's own tags (Eq. 4)."""
     elsewhere_B = (logits_BC.softmax(dim=1) * (1 - tags_BC)).sum(dim=1)

@@ -28,6 +28,7 @@ class TriLitePipeline(FrozenPipeline[TriLiteConfig, TriLite], LocalizationPipeli
 
 class TriLiteMethod(FrozenMethod[TriLiteConfig, TriLite]):
     config_type, pipeline_type, scorer = TriLiteConfig, TriLitePipeline, BOX_SCORER
+    model_type = TriLite
     min_steps, min_epochs = 200, 5
 
     @classmethod
@@ -58,9 +59,9 @@ class TriLiteMethod(FrozenMethod[TriLiteConfig, TriLite]):
     def scoring_caches(self, scored: Role | None) -> list[FeatureCache]:
         return super().scoring_caches("select" if self.config.use_select else None) + super().scoring_caches(scored)
 
-    @staticmethod
-    def build(spec: ModelSpec[TriLiteConfig], precision: Precision, pretrained: bool) -> TriLite:
-        model = TriLite(spec.config, spec.backbone.width, len(spec.classes), precision == "bf16")
+    @classmethod
+    def build(cls, spec: ModelSpec[TriLiteConfig], precision: Precision, pretrained: bool) -> TriLite:
+        model = cls.model_type(spec.config, spec.backbone.width, len(spec.classes), precision == "bf16")
         if pretrained and spec.config.classifier == "pretrained":
             model.classifier.load_state_dict(imagenet_head(spec.backbone, spec.classes))
         return model

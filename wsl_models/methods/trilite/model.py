@@ -11,10 +11,10 @@ from wsl_models.features.patches import min_max_scale
 from wsl_models.inference.prediction import Prediction
 from wsl_models.methods.trilite.config import TriLiteConfig
 from wsl_models.methods.trilite.guide import Guide
-from wsl_models.methods.trilite.losses import background_loss, tag_loss
+from wsl_models.methods.trilite.losses import background_loss
 from wsl_models.runtime.compiling import compiled_on_gpu
 from wsl_models.training.batches import Batch, Batches
-from wsl_models.training.layers import GlobalBatchNorm, dropout
+from wsl_models.training.layers import GlobalBatchNorm, dropout, tag_loss
 from wsl_models.training.model import TrainableModel
 
 POOL_EPSILON = 1e-6

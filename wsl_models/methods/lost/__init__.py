@@ -1,0 +1,1 @@
+"""LOST (Siméoni et al. 2021), a baseline: the object grows from the patch that is like the fewest others."""
