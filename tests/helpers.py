@@ -224,6 +224,10 @@ def run_wslab(*arguments, **options):
     return done
 
 
+def own_method_example():
+    return (ROOT / "docs/own-method.md").read_text().partition("```python\n")[2].partition("```")[0]
+
+
 def as_settings(settings):
     return [f"{key}={value}" for key, value in settings.items()]
 

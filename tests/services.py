@@ -16,6 +16,7 @@ def isolated_environment(folder):
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "WSLAB_CACHE_DIR": str(folder / ".cache"),
+        "XDG_STATE_HOME": str(folder / ".state"),
         "WSLAB_WORKSPACE": str(folder / "workspace"),
     }
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ from benchmarks.services import until
 from data_prep.parallel import core_count
 from data_prep.storage import locate
 from orchestrator.compute.cluster import free_port
-from tests.helpers import command, run_wslab, tracked_runs
+from tests.helpers import command, own_method_example, run_wslab, tracked_runs, write
 from wsl_models.run import RunFiles
 
 
@@ -41,10 +42,15 @@ def test_jobs_wait_their_turn_and_one_is_stopped_at_a_checkpoint(queue, tiny_dat
     endless = queue("submit", "train", *common, "--name", "endless", "steps=9999999", "checkpoint_seconds=9999")["id"]
     assert until(lambda: re.search("Training: 0/|Error|wslab: ", queue("jobs", "logs", endless)["log"]))[0][0] == "T"
     queued = [queue("submit", "train", *common, "--name", name, "steps=5")["id"] for name in "ab"]
-    queued.append(queue("submit", "sweep", *common, "--name", "c", "steps=5", "alpha=1,2")["id"])
+    write(tmp_path, {"own/sparse.py": own_method_example(), "grid.yaml": "steps: 5\nsparsity: [1, 2]"})
+    queued.append(
+        queue("submit", "sweep", "own/sparse.py:Sparse", *common[1:], "--config", "grid.yaml", "--name", "c")["id"]
+    )
+    shutil.rmtree("own"), (tmp_path / "grid.yaml").unlink()  # The job has its own copies.
     until(lambda: "Free now: 0 CPUs" in (states()["train a"]["waiting_for"] or ""))
     first = states()["train endless"]
     assert (first["state"], first["progress"][:9]) == ("running", "Training:")
+    assert (first["run"], 0 < first["seconds"] < 600) == ("endless", True)
     assert "/#/experiments/" in first["mlflow"]
 
     assert queue("jobs", "stop", endless)["state"] == "stopped"
@@ -53,7 +59,7 @@ def test_jobs_wait_their_turn_and_one_is_stopped_at_a_checkpoint(queue, tiny_dat
         assert "gt_loc" in run_wslab("jobs", "logs", job, "--follow").stdout
     until(lambda: [job["state"] for job in states().values()] == ["stopped", *["succeeded"] * 3], seconds=30)
     statuses = {found.info.run_name: found.info.status for found in tracked_runs()[1]}
-    assert statuses == {"endless": "KILLED"} | dict.fromkeys(["a", "b", "c", "alpha=1", "alpha=2"], "FINISHED")
+    assert statuses == {"endless": "KILLED"} | dict.fromkeys(["a", "b", "c", "sparsity=1", "sparsity=2"], "FINISHED")
     listing = "from orchestrator.compute.job_queue.client import JobQueue; print(JobQueue().client.list_jobs())"
     stored = subprocess.check_output([sys.executable, "-c", listing], text=True)
     assert ("WSLAB_WORKSPACE" in stored, "a-secret" in stored) == (True, False)

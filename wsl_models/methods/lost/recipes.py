@@ -1,5 +1,7 @@
 """LOST's settings."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from wsl_models.config import LinearProbeConfig
@@ -7,6 +9,8 @@ from wsl_models.methods.recipes import Recipe
 
 
 class LostConfig(LinearProbeConfig):
+    changeable: ClassVar = {"test_size": "export", "precision": "predict"}
+
     method: str = "lost"
     candidates: int = Field(default=100, ge=1, description="Patches of the lowest degree that may join the seed")
 

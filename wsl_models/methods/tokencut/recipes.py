@@ -1,5 +1,7 @@
 """TokenCut's settings."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from wsl_models.config import LinearProbeConfig
@@ -7,6 +9,8 @@ from wsl_models.methods.recipes import Recipe
 
 
 class TokenCutConfig(LinearProbeConfig):
+    changeable: ClassVar = {"test_size": "export", "precision": "predict"}
+
     method: str = "tokencut"
     tau: float = Field(default=0.2, gt=-1, lt=1, description="The cosine over which two patches have an edge")
 
