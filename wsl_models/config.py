@@ -55,6 +55,9 @@ class RunConfig(StrictModel):
     memory_keys: ClassVar[tuple[str, ...]] = ("batch_size",)
     """Keys to lower when a GPU's memory runs out."""
 
+    added: ClassVar[Mapping[str, Any]] = {}
+    """Keys that some stored runs lack, with the values that those were made with."""
+
     method: str
     seed: int = Field(
         default=0, ge=0, lt=2**32, description="Seeds the weights, sample order, live augmentation and dropout"

@@ -9,6 +9,7 @@ from wsl_models.config import MAX_SIDE, RunConfig, Scales
 
 class LtgConfig(RunConfig):
     sides: ClassVar = ("crop", "local_crop")
+    added: ClassVar = dict.fromkeys(("auxiliary_cam", "ffcam_root", "linear_decoder"), False)
     memory_keys: ClassVar = ("micro_batch", "crop", "image_size")
     changeable: ClassVar = {
         **dict.fromkeys(("image_size", "test_scales", "flips"), "export"),
@@ -30,6 +31,10 @@ class LtgConfig(RunConfig):
     ffcam: bool = Field(default=True, description="Fuse the CAM with CSM's and with the attention")
     auxiliary: bool = Field(default=True, description="ToCo's second classifier, two blocks before the last")
     patch_contrast: bool = Field(default=True, description="ToCo's contrast between patch tokens")
+
+    auxiliary_cam: bool = Field(default=True, description="Add the second classifier's CAM to the first's")
+    ffcam_root: bool = Field(default=True, description="Weight FFCAM by the attention's root, which suits the thresholds")
+    linear_decoder: bool = Field(default=True, description="The decoder starts as a linear layer, which its convolutions correct")
 
     image_size: int = Field(default=640, ge=16, le=MAX_SIDE, description="Larger photos shrink to this longer side")
     crop: int = Field(default=448, ge=1, le=MAX_SIDE, description="Side of the training crops")

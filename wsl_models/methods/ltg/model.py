@@ -19,6 +19,8 @@ from wsl_models.training.batches import Batch
 from wsl_models.training.model import TrainableModel
 
 DECAY_POWER = 0.9
+CONTEXT_GAIN = 0.1
+"""Of the decoder's convolutions, beside its linear layer. At the heads' full rate, they learn mostly noise."""
 
 
 class Encoded(NamedTuple):
@@ -40,6 +42,9 @@ class Ltg(TrainableModel):
         maps = sum(block.attn.num_heads for block in vit.blocks)
         self.classifier = modules.classifier(info.width, classes)
         self.decoder = modules.decoder(info.width, classes)
+        self.linear = modules.classifier(info.width, classes + 1, bias=True) if config.linear_decoder else None
+        if self.linear:
+            self.decoder[-1].weight.data.zero_()
         self.auxiliary = modules.classifier(info.width, classes) if config.auxiliary else None
         self.stimulus = modules.ClassStimulus(maps, classes) if config.csm else None
         self.projections = modules.Projections(info.width) if config.ltg else None
@@ -76,14 +81,19 @@ class Ltg(TrainableModel):
         return Encoded(tokens[:, 0].float(), last, earlier, attention, stimulus)
 
     def decode(self, patches_BDHW: Tensor) -> Tensor:
-        return at_precision(lambda: self.decoder(patches_BDHW), patches_BDHW.device, self.precision).float()
+        logits_BKHW = at_precision(lambda: self.decoder(patches_BDHW), patches_BDHW.device, self.precision).float()
+        return self.linear(patches_BDHW) + CONTEXT_GAIN * logits_BKHW if self.linear else logits_BKHW
 
     def _raw_cams(self, encoded: Encoded) -> Tensor:
         """The CAM's classes, then the auxiliary CAM's."""
-        cam = self.classifier(encoded.patches_BDHW)
-        if self.config.ffcam and encoded.attention_BAHW is not None:
-            cam = modules.fuse(cam, encoded.stimulus_BCHW, encoded.attention_BAHW) * cam.shape[2:].numel()
-        return torch.cat([cam, self.auxiliary(encoded.early_BDHW)], dim=1) if self.auxiliary else cam
+        config, cam = self.config, self.classifier(encoded.patches_BDHW)
+        early = self.auxiliary(encoded.early_BDHW) if self.auxiliary else None
+        if early is not None and config.auxiliary_cam:
+            cam = cam + early
+        if config.ffcam and encoded.attention_BAHW is not None:
+            fuse = modules.fuse_squared if config.ffcam_root else modules.fuse
+            cam = fuse(cam, encoded.stimulus_BCHW, encoded.attention_BAHW) * cam.shape[2:].numel()
+        return cam if early is None else torch.cat([cam, early], dim=1)
 
     def _scaled(self, images_B3HW: Tensor, scale: float) -> Tensor:
         size = tuple(in_whole_patches(side * scale, self.info.patch) for side in images_B3HW.shape[2:])
@@ -99,8 +109,9 @@ class Ltg(TrainableModel):
             if self.config.flips:
                 cams = cams.maximum(self._raw_cams(self.encode(scaled.flip(3))).flip(3))
             total = total + resize(cams, valid_BHW.shape[1:]).relu()
-        both = labels.normalise_cams(total, valid_BHW).split(self.classifier.out_channels, dim=1)
-        return both[0], both[-1]
+        own, *early = labels.normalise_cams(total, valid_BHW).split(self.classifier.out_channels, dim=1)
+        own = own.sqrt() if self.config.ffcam and self.config.ffcam_root else own
+        return own, early[0] if early else own
 
     def predict(self, inputs: Tensor, tags_BC: Tensor | None = None) -> Prediction:
         """The decoder's probabilities, from its logits' mean over scales and flips. With tags, the CAMs."""
@@ -138,8 +149,8 @@ class Ltg(TrainableModel):
                 parts["segmentation"] = self._segmentation_loss(batch, images_B3HW, encoded, teacher, valid_BHW)
 
         # DDP waits for a gradient of every parameter, so those whose loss has not started get one of zero.
-        late = {"segmentation": self.decoder, "ltg": self.projections}
-        waiting = [part for name, part in late.items() if part and name not in parts]
+        late = [("segmentation", self.decoder), ("segmentation", self.linear), ("ltg", self.projections)]
+        waiting = [part for name, part in late if part and name not in parts]
         idle = [0 * weights.sum() for part in waiting for weights in part.parameters()]
         total = torch.stack([*(losses.WEIGHTS[name] * loss for name, loss in parts.items()), *idle]).sum()
         return {"loss": total} | {f"loss_{name}": loss for name, loss in parts.items()}

@@ -37,10 +37,21 @@ def fuse(cam_BCHW: Tensor, stimulus_BCHW: Tensor | None, attention_BAHW: Tensor)
     return (cam_BCHW if stimulus_BCHW is None else cam_BCHW + stimulus_BCHW) * attention_BAHW.mean(dim=1, keepdim=True)
 
 
-def classifier(width: int, classes: int) -> nn.Conv2d:
+def fuse_squared(cam_BCHW: Tensor, stimulus_BCHW: Tensor | None, attention_BAHW: Tensor) -> Tensor:
+    """Its root rises as a plain CAM does, so ToCo's thresholds suit it.
+
+    CSM's level is mostly its class's prior, and says nothing of where.
+    """
+    if stimulus_BCHW is not None:
+        cam_BCHW = cam_BCHW + stimulus_BCHW - stimulus_BCHW.mean(dim=(2, 3), keepdim=True)
+    return fuse(cam_BCHW.relu().square(), None, attention_BAHW)
+
+
+def classifier(width: int, classes: int, bias: bool = False) -> nn.Conv2d:
     """It starts at zero: training on pooled features is slow to take random weights' noise out of the CAM."""
-    layer = nn.Conv2d(width, classes, 1, bias=False)
-    nn.init.zeros_(layer.weight)
+    layer = nn.Conv2d(width, classes, 1, bias=bias)
+    for values in layer.parameters():
+        nn.init.zeros_(values)
     return layer
 
 
