@@ -24,11 +24,6 @@ def as_name(text: str) -> str:
     return re.sub(r"[^\w.,=+-]+", "_", text, flags=re.ASCII)[:100].lstrip("_.,=+-") + f"_{digest_of(text)[:8]}"
 
 
-def _is_bulk(name: str) -> bool:
-    """Of a run's caches, which may have a file for each photo."""
-    return bool(re.fullmatch(r"(labels|shortlists|corrected)-\d", name))
-
-
 def mark(folder: Location) -> None:
     """Mark what we write, so that neither `pack`, git nor a Ray job's upload takes it in."""
     if not (folder / MARKER).exists():
@@ -73,7 +68,7 @@ class Workspace:
 
     def names(self) -> list[str]:
         """Of the runs, sweeps and saved scores."""
-        paths = (entry.path for kind in ("runs", "sweeps") for entry in (self.root / kind).walk(_is_bulk))
+        paths = (entry.path for kind in ("runs", "sweeps") for entry in (self.root / kind).walk())
         names = {path.partition("/")[0] for path in paths if path.partition("/")[2] in ("run.json", "sweep.json")}
         saved = (entry.path for entry in (self.root / "scores").walk() if entry.path.endswith(".json"))
         return sorted(names | {path.removesuffix(".json") for path in saved})

@@ -67,6 +67,14 @@ def test_each_method_scores_as_it_did_and_its_command_finds_it(name, version_1, 
     assert "has already finished" in cli(*version_1["commands"][name])[2]
 
 
+def test_a_key_that_a_stored_run_lacks_is_not_ignored(version_1, cli):
+    name, command = version_1["results"]["ltg"]["run"], [*version_1["commands"]["ltg"], "ffcam_root=true", "--dry-run"]
+
+    assert cli(*command)[0] == 0
+    assert name not in cli(*command)[1]
+    assert "was made with ffcam_root=False" in cli(*command, "--name", name)[2]
+
+
 @pytest.mark.slow
 def test_a_sweep_is_compared_and_goes_on(version_1, cli):
     expected, command = version_1["results"]["sweep"], version_1["commands"]["sweep"]

@@ -20,7 +20,12 @@ class ModelSpec[Config: RunConfig]:
     @classmethod
     def of(cls, config_type: type[Config], metadata: dict[str, Any]) -> Self:
         classes, backbone = [ClassEntry(**entry) for entry in metadata["classes"]], BackboneInfo(**metadata["backbone"])
-        return cls(config_type.model_validate({**config_type.added, **metadata["config"]}), classes, backbone, metadata["dataset_digest"])
+        return cls(
+            config_type.model_validate({**config_type.added, **metadata["config"]}),
+            classes,
+            backbone,
+            metadata["dataset_digest"],
+        )
 
     def metadata(self) -> dict[str, Any]:
         return {

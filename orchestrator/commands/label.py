@@ -76,11 +76,16 @@ def dry_run(
         dataset = _pack(source, "photos", reading, Workspace.at(folder), report)
 
         from orchestrator.runs.dry_run import plan_of
-        from orchestrator.runs.resolve import hashed_name, resolve_spec
+        from orchestrator.runs.resolve import resolve_spec, run_name
 
         spec = resolve_spec(recipe, settings, dataset, report)
         return plan_of(
-            name or hashed_name(_names(source, reading)[1], spec), recipe, [spec], dataset, workspace, "train"
+            run_name(name, _names(source, reading)[1], spec, settings, workspace),
+            recipe,
+            [spec],
+            dataset,
+            workspace,
+            "train",
         )
 
 
@@ -106,7 +111,7 @@ def label(
         # These come after packing, whose processes should not be forks of torch.
         from orchestrator.commands.correct import corrected_labels
         from orchestrator.runs.execute import execute_run
-        from orchestrator.runs.resolve import hashed_name, resolve_spec
+        from orchestrator.runs.resolve import resolve_spec, run_name
         from orchestrator.runs.run import set_aside
         from orchestrator.runs.stages import Task
         from wsl_models.inference.labelling import StoredLabels, train_and_label
@@ -119,12 +124,13 @@ def label(
         notes += said + [CANNOT_LEARN] * bool(corrections and not pipeline.learns(spec))
         if name and (aside := set_aside(workspace, name, data, spec.dataset_digest)):
             notes.append(f"The photos have changed, so the earlier run {name!r} is now {aside!r}.")
+        name = run_name(name, stem, spec, settings, workspace)
         report(Note(f"Labelling {len(dataset.index):,} photos of {len(spec.classes):,} classes with {recipe}."))
         for note in notes:
             report(Note(note))
         workers = math.ceil(len(dataset.index) / IMAGES_A_WORKER)
         task = Task(train_and_label, lambda run: StoredLabels(run.files).is_whole(len(dataset.index)), "train", workers)
-        run, tracked = execute_run(task, name or hashed_name(stem, spec), recipe, spec, dataset, workspace, report)
+        run, tracked = execute_run(task, name, recipe, spec, dataset, workspace, report)
         stored = StoredLabels(run.files)
         found = corrected_labels(run, corrections, dataset, workspace, report) if corrections else stored.photos
         summary = stored.summary()

@@ -129,10 +129,15 @@ def _result(name: str, workspace: Workspace) -> Result:
 def _side_by_side(results: list[Result], metrics: Sequence[str]) -> dict[str, Any]:
     digests = {(one.dataset, one.dataset_digest) for one in results}
     ambiguous, left_out = len(dict(digests)) < len(digests), {"seed", *PLACEMENT}
+    added = {name: recipe.config.added for name, recipe in all_recipes().items()}
     described = [
         {"recipe": one.recipe, "data": one.dataset + f" ({one.dataset_digest[:6]})" * ambiguous}
         | ({"split": one.scores["split"]} if "split" in one.scores else {})
-        | {key: as_typed(value) for key, value in one.config.items() if key not in left_out}
+        | {
+            key: as_typed(value)
+            for key, value in {**added.get(one.recipe, {}), **one.config}.items()
+            if key not in left_out
+        }
         for one in results
     ]
 

@@ -115,7 +115,7 @@ class Inventory:
             return
         found = manifest.Manifest.load(item.place)
         images = sum(split.samples for split in found.splits.values())
-        item.state, item.about, item.id = "whole", f"{images:,} images, {len(found.classes):,} classes", found.digest
+        item.state, item.about, item.id = "whole", f"images: {images:,}, classes: {len(found.classes):,}", found.digest
 
     def _run(self, item: Item) -> None:
         self._results[item.key] = result = Result.of_run(item.place)

@@ -7,15 +7,26 @@ from data_prep.dataset.reader import Dataset
 from data_prep.errors import UserError
 from data_prep.events import Note, Reporter
 from data_prep.serialization import digest_of
+from orchestrator.runs.results import RUN_FILE, require_same
+from orchestrator.runs.run import lacked_keys
 from orchestrator.runs.stages import largest_batch
-from orchestrator.workspace import as_name
+from orchestrator.workspace import Workspace, as_name
 from wsl_models import backbone
 from wsl_models.methods.registry import find_method, find_recipe
 from wsl_models.spec import ModelSpec
 
 
-def hashed_name(prefix: str, spec: ModelSpec) -> str:
-    return f"{as_name(prefix.rpartition(':')[2])}-{digest_of([spec.config.identity(), spec.dataset_digest])[:8]}"
+def run_name(given: str | None, prefix: str, spec: ModelSpec, settings: Mapping[str, Any], workspace: Workspace) -> str:
+    """By default, the prefix and a hash. A run that was stored before some keys were added is found without them."""
+    identity, added = spec.config.identity(), spec.config.added
+    if given:
+        typed = lacked_keys(workspace.run(given), spec) & settings.keys()
+        require_same(f"The run {given!r}", {key: added[key] for key in typed}, {key: identity[key] for key in typed})
+        return given
+    earlier = {key: value for key, value in identity.items() if key not in added or key in settings}
+    start = as_name(prefix.rpartition(":")[2])
+    new, old = (f"{start}-{digest_of([some, spec.dataset_digest])[:8]}" for some in (identity, earlier))
+    return old if (workspace.run(old) / RUN_FILE).exists() else new
 
 
 def resolve_spec(

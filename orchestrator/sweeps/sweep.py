@@ -4,7 +4,6 @@ import json
 import tempfile
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
 
 from data_prep.dataset.reader import Dataset
 from data_prep.errors import UserError
@@ -129,12 +128,13 @@ def _conclude(
 
 
 def _scores_page(parent: MlflowRun, table: dict[str, Any]) -> str:
-    """MLflow's table of the trials, with a column for each score, in the order of the first."""
+    """A saved view of MLflow's table: the trials, with a column for each score, in the order of the first."""
     metrics = [f"final_select/{table['ranked_by']}"] * bool(table["ranked_by"]) + table["metrics"]
     columns = [*(f"metrics.`{name}`" for name in metrics), *(f"params.`{name}`" for name in table["settings"])]
-    view = {"searchFilter": f"tags.mlflow.parentRunId = '{parent.id}'", "selectedColumns": ",".join(columns)}
-    view |= {"orderByKey": columns[0], "orderByAsc": "false"} if metrics else {}
-    return f"#/experiments/{parent.experiment}/runs?workflowType=machine_learning&{urlencode(view, quote_via=quote)}"
+    view = {"searchFilter": f"tags.mlflow.parentRunId = '{parent.id}'", "selectedColumns": columns}
+    order = {"orderByKey": columns[0], "orderByAsc": False} if metrics else {}
+    parent.client.set_experiment_tag(parent.experiment, f"mlflow.sharedViewState.{parent.id}", json.dumps(view | order))
+    return f"#/experiments/{parent.experiment}/runs?workflowType=machine_learning&viewStateShareKey={parent.id}"
 
 
 def _publish(parent: MlflowRun, table: dict[str, Any], files: dict[str, bytes]) -> None:

@@ -142,6 +142,15 @@ def test_a_grid_is_interrupted_resumed_and_compared(tiny_dataset, small, tmp_pat
     files = {"table.md", "table.csv", "table.tex", "gt_loc_max-by-learning_rate.png"}
     assert {file.path for file in client.list_artifacts(result["mlflow_run"])} == files
 
+    key = (
+        client.get_run(result["mlflow_run"])
+        .data.tags["mlflow.note.content"]
+        .partition("ShareKey=")[2]
+        .partition(")")[0]
+    )
+    view = json.loads(client.get_experiment(found[0].info.experiment_id).tags[f"mlflow.sharedViewState.{key}"])
+    assert view["selectedColumns"][:2] == [view["orderByKey"], "metrics.`gt_loc_max`"]
+
     assert cli("compare", "s", "--format", "latex")[1] == (folder / "table.tex").read().decode()
     compared = json.loads(
         cli("compare", *(trial["run"] for row in result["rows"][:2] for trial in row["trials"]), "--json")[1]

@@ -36,7 +36,8 @@ def test_tokencut_cuts_the_second_eigenvector_at_its_mean(seed):
     side, peak = vector > vector.mean(), np.abs(vector).argmax()
     (found,) = TokenCut(TokenCutConfig(), 16, 2).foreground(torch.from_numpy(keys)[None]).numpy()
 
-    assert ((found > 0).tolist(), found.argmax()) == ((side == side[peak]).tolist(), peak)
+    assert (found > 0).tolist() == (side == side[peak]).tolist()
+    assert vector[found.argmax()] == pytest.approx(vector[peak])  # Patches with the same edges tie.
 
 
 @pytest.mark.parametrize("seed", range(8))

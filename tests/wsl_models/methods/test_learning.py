@@ -14,7 +14,7 @@ SETTINGS = {
     "ltg_voc": {"backbone": "deit", "image_size": 64, "crop": 64, "local_crop": 32, "local_crops": 2, "steps": 60}
     | {"warmup_steps": 5, "contrast_start": 40, "segmentation_start": 20, "micro_batch": 4, "learning_rate": 3e-5}
     | {"head_rate_factor": 70, "cam_scales": "1", "test_scales": "1", "flips": False}
-    | {"low_threshold": 0.12, "high_threshold": 0.3, "cam_threshold": 0.35, "refine": True},
+    | {"refine": True},
 }
 
 

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 from torch.nn import functional
 from torch.testing import assert_close
 
-from tests.helpers import SMALL_LTG, spec_for
+from tests.helpers import ROOT, SMALL_LTG, spec_for
 from wsl_models import backbone
 from wsl_models.backbone.attention import class_attention
 from wsl_models.inference import refine
@@ -31,6 +32,8 @@ def model_for(tiny_voc, tiny_backbone):
         torch.manual_seed(0)
         model = LtgMethod.build(spec, precision_on(torch.device("cpu"), spec.config.precision), pretrained=True)
         for layer in filter(None, (model.classifier, model.auxiliary)):
+            layer.reset_parameters()
+        for layer in (model.linear, model.decoder[-1]):
             layer.reset_parameters()
         return model
 
@@ -244,3 +247,15 @@ def test_cams_and_predictions_mirror_with_a_photo_of_any_shape(model_for):
     assert_close(cams[0], cams[1].flip(3), atol=1e-3, rtol=0)
     assert_close(model.predict(image)[0], model.predict(image.flip(2))[0].flip(3), atol=1e-4, rtol=0)
     assert_close(functional.adaptive_max_pool2d(cams[0], 1).amax(), torch.tensor(1.0))
+
+
+def test_ffcams_root_is_the_cam_times_the_attentions_root_whatever_csms_level():
+    cam, attention = torch.tensor([[[[2.0, 6, -3]]]]), torch.tensor([[[[0.04, 0.25, 0.5]]]])
+    for level in (0, -5):
+        fused = modules.fuse_squared(cam, torch.tensor([[[[1.0, -1, 0]]]]) + level, attention)
+        assert_close(fused.sqrt().flatten(), torch.tensor([3 * 0.2, 5 * 0.5, 0]))
+
+
+def test_table_8s_rows_differ_only_in_the_three_modules():
+    keys = re.findall(r'"([\w/]+)="', (ROOT / "jobs/ltg_table8.py").read_text())
+    assert keys == ["ltg/csm/ffcam"]

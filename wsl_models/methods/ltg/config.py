@@ -33,8 +33,12 @@ class LtgConfig(RunConfig):
     patch_contrast: bool = Field(default=True, description="ToCo's contrast between patch tokens")
 
     auxiliary_cam: bool = Field(default=True, description="Add the second classifier's CAM to the first's")
-    ffcam_root: bool = Field(default=True, description="Weight FFCAM by the attention's root, which suits the thresholds")
-    linear_decoder: bool = Field(default=True, description="The decoder starts as a linear layer, which its convolutions correct")
+    ffcam_root: bool = Field(
+        default=True, description="Weight FFCAM by the attention's root, which suits the thresholds"
+    )
+    linear_decoder: bool = Field(
+        default=True, description="The decoder starts as a linear layer, which its convolutions correct"
+    )
 
     image_size: int = Field(default=640, ge=16, le=MAX_SIDE, description="Larger photos shrink to this longer side")
     crop: int = Field(default=448, ge=1, le=MAX_SIDE, description="Side of the training crops")
