@@ -44,7 +44,7 @@ class Ltg(TrainableModel):
         self.decoder = modules.decoder(info.width, classes)
         self.linear = modules.classifier(info.width, classes + 1, bias=True) if config.linear_decoder else None
         if self.linear:
-            self.decoder[-1].weight.data.zero_()
+            torch.nn.init.zeros_(self.decoder[-1].get_parameter("weight"))
         self.auxiliary = modules.classifier(info.width, classes) if config.auxiliary else None
         self.stimulus = modules.ClassStimulus(maps, classes) if config.csm else None
         self.projections = modules.Projections(info.width) if config.ltg else None
