@@ -89,9 +89,9 @@ class KeyEncoder(Encoder):
 
     def forward(self, images_BHW3: Tensor) -> Tensor:
         with outputs_of(self.vit.blocks[-1].attn.qkv) as kept:
-            plain_BND = super().forward(images_BHW3)
-        keys_BND = self.as_stored(self.without_registers(kept[0].float().chunk(3, dim=2)[1]))
-        return torch.cat([plain_BND[:, :1], torch.cat([keys_BND, plain_BND[..., -1:]], dim=2)[:, 1:]], dim=1)
+            plain_BND = super().forward(images_BHW3).float()  # bf16's autocast cannot join fp16 tensors.
+        keys_BND = torch.cat([self.without_registers(kept[0].float().chunk(3, dim=2)[1]), plain_BND[..., -1:]], dim=2)
+        return self.as_stored(torch.cat([plain_BND[:, :1], keys_BND[:, 1:]], dim=1))
 
 
 class ShapedBackbone(FrozenBackbone):

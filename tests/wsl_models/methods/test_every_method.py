@@ -102,7 +102,8 @@ def test_a_setting_is_used_or_refused(method, drawn, tmp_path):
         (one,) = pipeline.predict(pipeline.photo_views([photo])).each()
         if use == "export":
             return one.maps_BKHW.tolist()
-        return pipeline.batch_size, [found.scores.tolist() for found in pipeline.class_maps(photo, (56, 42), one, [0])]
+        maps = [found.scores.tolist() for found in pipeline.class_maps(photo, (56, 42), one, [0])]
+        return pipeline.batch_size, maps, one.logits_BC.tolist()  # Rounding need not move a map that counts patches.
 
     usual = {use: output(use, {}) for use in USES}
     for key, first in spec.config.changeable.items():
