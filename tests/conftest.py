@@ -17,7 +17,9 @@ from data_prep.storage import locate
 from orchestrator.cli import main
 from tests.helpers import ROOT, SMALL, as_settings, packed, spec_for, voc_files, write, wsol_files
 from tests.services import isolated_environment
+from wsl_models.runtime.process import limit_spinning
 
+limit_spinning()  # For the processes that run the tests side by side.
 if not os.environ.get("WSLAB_TEST_GPU"):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The other tests' workers and tolerances are those of a CPU.
     collect_ignore = ["wsl_models/runtime/test_cuda.py"]

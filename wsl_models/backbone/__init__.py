@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ ALIASES = {
 }
 TOKENS_A_CALL = {"cpu": 2400, "cuda": 65536}
 """Few enough to stay in a CPU's cache; enough to fill a GPU."""
+_loading = threading.Lock()
 
 
 class BackboneInfo(StrictModel):
@@ -137,7 +139,7 @@ class Encoder(nn.Module):
 
 
 class FrozenBackbone:
-    """An Encoder, run as fast as the device allows. The weights load at the first call."""
+    """An Encoder, run as fast as the device allows. The weights load at the first call. Threads may share it."""
 
     encoder_type = Encoder
     variant = ""
@@ -169,5 +171,7 @@ class FrozenBackbone:
     def __call__(self, images_BHW3: Tensor) -> Tensor:
         side = math.isqrt(images_BHW3.shape[1] * images_BHW3.shape[2])
         parts = images_BHW3.to(self.device, non_blocking=True).split(self.images_a_call(side))
-        passes = (functools.partial(self._encoder, part) for part in parts)
+        with _loading:
+            encoder = self._encoder
+        passes = (functools.partial(encoder, part) for part in parts)
         return torch.cat([kernels.at_precision(forward, self.device, self.precision) for forward in passes])

@@ -11,6 +11,7 @@ from collections.abc import Generator, Iterator, Sequence
 from itertools import batched
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -25,7 +26,7 @@ from wsl_models.backbone import FrozenBackbone
 from wsl_models.features.family import Family
 from wsl_models.features.quantize import Quantizer
 from wsl_models.features.views import View
-from wsl_models.runtime.distributed import WorkerGroup
+from wsl_models.runtime.distributed import WorkerGroup, core_map
 
 VERSION = 3
 """Raise this when the same settings come to give other features."""
@@ -36,6 +37,8 @@ CALLS_A_STRIPE = {"cpu": 4, "cuda": 32}
 """A stripe is the run of chunks that one process takes on. It must be long enough to keep the device busy."""
 ENOUGH_IMAGES = 8192
 """For a stripe, however small the view: decoding them takes no less."""
+IMAGES_A_CORE = 2
+"""With fewer, cores share each pass, or too many of them would stand idle."""
 DEFAULT_LIMIT_GB = 2000
 DISK_SHARE = 0.9
 """A cache leaves the rest of the free space for checkpoints and other programs."""
@@ -129,9 +132,22 @@ class FeatureCache:
             self.files.write(item[0], b"".join(item[1]))
             return item[0]
 
-        yield from thread_map(store, map(gathered, chunks), IO_THREADS)
+        with contextlib.closing(fresh):
+            yield from thread_map(store, map(gathered, chunks), IO_THREADS)
 
-    def _compute(self, rows: list[int], group: WorkerGroup) -> Iterator[memoryview]:
+    def _compute(self, rows: list[int], group: WorkerGroup) -> Generator[memoryview]:
+        cores = torch.get_num_threads() if group.device.type == "cpu" else 1
+        apart = cores > 1 and len(rows) >= IMAGES_A_CORE * cores
+        for stored in self._on_each_core(rows, cores) if apart else self._in_turn(rows, group):
+            yield from (row.reshape(-1).data for row in stored.numpy())
+
+    def _on_each_core(self, rows: list[int], cores: int) -> Iterator[Tensor]:
+        """Cores that share a pass wait for each other at every layer, and so for any that another program has taken."""
+        rounds = math.ceil(len(rows) / (cores * self.backbone.images_a_call(self.view.side)))
+        parts = np.array_split(rows, min(rounds * cores, len(rows)))
+        return core_map(lambda some: self.quantizer.encode(self.backbone(self.view.load(self.split, some))), parts)
+
+    def _in_turn(self, rows: list[int], group: WorkerGroup) -> Iterator[Tensor]:
         images, size = self.view.stream(self.split, rows, group.loaders), self.backbone.images_a_call(self.view.side)
 
         def stacked(some: Sequence[NDArray[np.uint8]]) -> Tensor:
@@ -140,8 +156,7 @@ class FeatureCache:
             return batch
 
         batches = thread_map(stacked, batched(images, size), threads=1)
-        for stored in group.fetched(self.quantizer.encode(self.backbone(batch)) for batch in batches):
-            yield from (row.reshape(-1).data for row in stored.numpy())
+        return group.fetched(self.quantizer.encode(self.backbone(batch)) for batch in batches)
 
     @functools.cached_property
     def _lenders(self) -> list[tuple[RowFiles, Rows]]:

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -103,3 +104,13 @@ def test_offline_a_stored_run_is_not_told_to_change_its_backbone(monkeypatch):
     for revision, mend in ((None, "set backbone="), ("0" * 40, "HF_HOME")):
         with pytest.raises(UserError, match=mend):
             hub.fetch("nobody/nothing", "backbone", revision)
+
+
+@pytest.mark.slow
+def test_a_commands_threads_do_not_spin_for_long(monkeypatch, tiny_dataset, small):
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")
+    shown = run_wslab("train", "trilite", "--data", tiny_dataset.location, *small, "--dry-run").stderr
+
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", shown)) == {"3000"}

@@ -1,3 +1,4 @@
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -56,6 +57,21 @@ def test_an_interrupted_or_deleted_cache_is_completed(tiny_spec, tiny_dataset, t
     assert any(zeroed.read()[100:500])
     cache.folder.delete()
     assert_close(cache.load(rows), expected)
+
+
+@pytest.mark.parametrize("cores", [2, 3, 16])
+def test_any_number_of_cores_gives_the_same_features(cores, tiny_spec, tiny_dataset, tmp_path, request):
+    def built(cores):
+        torch.set_num_threads(cores)
+        context = context_for(tiny_dataset, tmp_path / str(cores))
+        cache = TriLiteMethod(tiny_spec(views=2), context).caches()[1]
+        cache.build(context.group, context.report)
+        with ThreadPoolExecutor(1) as later:
+            assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == cores
+        return cache.quantizer.decode(cache.load(np.arange(23)))
+
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    assert_close(built(cores), built(1), atol=2e-2, rtol=2e-2)
 
 
 def test_a_cache_that_cannot_fit_is_refused_with_its_size(tiny_spec, tiny_dataset, tmp_path, monkeypatch):
