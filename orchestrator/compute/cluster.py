@@ -46,7 +46,8 @@ def daemon_environment() -> dict[str, str]:
         "AWS_SHARED_CREDENTIALS_FILE": str(home / ".aws/credentials"),
         "PYTHONUSERBASE": site.getuserbase(),
     }
-    kept = {name: os.environ.get(name, default) for name, default in from_home.items()}
+    priority = {"RAY_worker_niceness": "0"}  # At Ray's default, any busy program starves the workers.
+    kept = {name: os.environ.get(name, default) for name, default in (from_home | priority).items()}
     return loopback_only() | kept | {"HOME": str(private), USER_HOME: str(home)}
 
 

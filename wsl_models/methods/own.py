@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from wsl_models.methods.base import Method
 
 GROUP, VARIABLE = "wslab.methods", "WSLAB_METHODS"
+SENT = "WSLAB_SENT_METHODS"
+"""Methods whose code came with this job or worker. It is on the path, and takes the place of the user's own files."""
 _loaded: dict[str, type[Method]] = {}
 
 
@@ -80,8 +82,15 @@ def _load(name: str, target: str, folder: Path | None) -> type[Method]:
     return method
 
 
+def _was_sent(name: str) -> bool:
+    return name in os.environ.get(SENT, "").split(",")
+
+
 def use(reference: str, remember: bool = True) -> str:
     """Import what the user names, as FILE.py:Class or MODULE:Class. Returns the name that runs know it by."""
+    if _was_sent(reference):
+        _load(reference, reference, None)
+        return reference
     name, folder = _parse(reference)
     _load(name, name, folder)
     if remember:
@@ -93,7 +102,7 @@ def use(reference: str, remember: bool = True) -> str:
 def find(name: str) -> type[Method]:
     if name in _loaded:
         return _loaded[name]
-    if target := installed().get(name):
+    if target := name if _was_sent(name) else installed().get(name):
         return _load(name, target, None)
     for own, folder in map(_parse, filter(None, os.environ.get(VARIABLE, "").split(","))):
         if own == name:
@@ -118,4 +127,4 @@ def in_use(among: Collection[str] | None = None) -> tuple[list[str], dict[str, s
     names = [name for name in _loaded if ":" in name and (among is None or name in among)]
     tops = [sys.modules[name.partition(":")[0].partition(".")[0]] for name in names]
     code = {str(next(iter(top.__path__)) if hasattr(top, "__path__") else top.__file__) for top in tops}
-    return sorted(code), {VARIABLE: ",".join(names)} if names else {}
+    return sorted(code), {SENT: ",".join(names)} if names else {}

@@ -5,10 +5,12 @@ import ipaddress
 import logging
 import os
 import shlex
+import shutil
 import sys
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -16,6 +18,7 @@ import psutil
 from data_prep.errors import UserError
 from data_prep.events import Note, Reporter
 from data_prep.parallel import thread_map
+from data_prep.storage.partial import temporary_folder
 from orchestrator import workspace
 from orchestrator.compute.cluster import running_head
 from orchestrator.compute.job_queue.status import fetch_status
@@ -96,8 +99,9 @@ class JobQueue:
         command, name = f"{start} -P -m orchestrator {shlex.join(arguments)}", f"wslab-{uuid.uuid4().hex[:8]}"
         settings["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)
         methods, naming = own.in_use()
-        code = {"py_modules": [*PACKAGES, *methods], "excludes": ["__pycache__"], "env_vars": settings | naming}
-        with self._answering():
+        with temporary_folder() as scratch, self._answering():
+            packages = [*PACKAGES, *(_as_package(Path(module), scratch) for module in methods)]
+            code = {"py_modules": packages, "excludes": ["__pycache__"], "env_vars": settings | naming}
             self.client.submit_job(entrypoint=command, submission_id=name, runtime_env=code, metadata={"wslab": title})
         return name
 
@@ -145,6 +149,15 @@ class JobQueue:
         while not (state := self.state(job_id)).is_terminal() and time.monotonic() < deadline:
             time.sleep(0.3)
         return str(state.value.lower())
+
+
+def _as_package(module: Path, scratch: Path) -> str:
+    """Ray's job client uploads only folders."""
+    if module.is_dir():
+        return str(module)
+    (package := scratch / module.stem).mkdir()
+    shutil.copy(module, package / "__init__.py")
+    return str(package)
 
 
 def _is_ours(address: str) -> bool:

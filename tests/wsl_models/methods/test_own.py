@@ -50,7 +50,7 @@ def test_a_stored_run_imports_only_what_the_user_names(version_1, tmp_path, monk
     folder = shutil.copytree(Path("workspace/runs", version_1["results"]["trilite"]["run"]), "workspace/runs/theirs")
     for file in (Path(folder, "run.json"), Path(folder, "model/checkpoint.json")):
         file.write_text(file.read_text().replace('"trilite"', '"sparse:Sparse"'))
-    monkeypatch.syspath_prepend(tmp_path)
+    sys.path.insert(0, str(tmp_path))
 
     for arguments in (
         ["eval", "theirs"],
@@ -70,8 +70,21 @@ def test_a_package_is_named_by_its_path_its_module_or_its_entry_point(tmp_path, 
     write(tmp_path, metadata | {"ideas/sparse.py": own_method_example()})
 
     assert recipe_name("ideas/sparse.py:Sparse") == recipe_name("ideas.sparse:Sparse") == "ideas.sparse:Sparse"
-    assert own.in_use() == ([str(tmp_path / "ideas")], {"WSLAB_METHODS": "ideas.sparse:Sparse"})
+    assert own.in_use() == ([str(tmp_path / "ideas")], {own.SENT: "ideas.sparse:Sparse"})
     assert (find_recipe("thin").config.sparsity, find_recipe("thin").summary[:13]) == (0.1, "TriLite, with")
+
+
+def test_a_job_takes_the_copy_that_was_sent_and_does_not_remember_it(tmp_path, monkeypatch):
+    write(tmp_path, dict.fromkeys(("sparse.py", "sent/sparse/__init__.py"), own_method_example()))
+    identity = find_recipe(recipe_name("sparse.py:Sparse")).config.identity()
+    (memory,) = tmp_path.glob(".state/wslab/methods/*.json")
+    remembered, variables = memory.read_text(), own.in_use()[1]
+    del sys.modules["sparse"], own._loaded["sparse:Sparse"]
+    sys.path.insert(0, str(tmp_path / "sent"))
+    monkeypatch.setenv(*variables.popitem())
+
+    assert find_recipe(recipe_name("sparse:Sparse")).config.identity() == identity
+    assert (own.in_use()[0], memory.read_text()) == ([str(tmp_path / "sent/sparse")], remembered)
 
 
 def test_changed_code_is_another_run_and_a_comment_is_not(tmp_path):
