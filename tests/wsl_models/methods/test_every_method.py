@@ -103,7 +103,8 @@ def test_a_setting_is_used_or_refused(method, drawn, tmp_path):
         if use == "export":
             return one.maps_BKHW.tolist()
         maps = [found.scores.tolist() for found in pipeline.class_maps(photo, (56, 42), one, [0])]
-        return pipeline.batch_size, maps, one.logits_BC.tolist()  # Rounding need not move a map that counts patches.
+        counts_patches = method in ("lost", "tokencut")  # So rounding need not move its map.
+        return pipeline.batch_size, maps, counts_patches and one.logits_BC.tolist()
 
     usual = {use: output(use, {}) for use in USES}
     for key, first in spec.config.changeable.items():
