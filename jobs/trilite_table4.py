@@ -6,6 +6,7 @@ python jobs/trilite_table4.py [--data DATASET] [--paper cub|imagenet] [--format 
 
 from orchestrator.cli.tables import table_job
 
+SETTINGS = ["backbone=dino", "test_size=448", "quantize=false"]
 METRICS = ("top1_loc_max", "top5_loc_max", "gt_loc_max")
 REPORTED = {
     "cub": {"LOST": (71.3, None, 89.7), "TokenCut": (73.4, 87.5, 91.1), "TriLite": (76.3, 91.1, 95.9)},
@@ -13,4 +14,4 @@ REPORTED = {
 }
 
 if __name__ == "__main__":
-    table_job(["cam", "lost", "tokencut", "trilite"], ["backbone=dino", "test_size=448"], METRICS, REPORTED)
+    table_job(["cam", "lost", "tokencut", "trilite"], SETTINGS, METRICS, REPORTED)

@@ -83,9 +83,11 @@ class Predictor:
             yield from self.pipeline.predict(self.pipeline.photo_views(batch)).cpu().each()
 
     def find(self, photos: Sequence[tuple[Photo, Size]]) -> Iterator[list[Instance]]:
-        """Several photos are refined on a core each."""
-        from wsl_models.runtime.distributed import core_map
+        """Several photos are refined on a core each. On a CPU, enough of them each go through the network there too."""
+        from wsl_models.runtime.distributed import WorkerGroup, core_map
 
+        if WorkerGroup(self.pipeline.device).has_a_core_each(len(photos)):
+            return core_map(lambda photo: self.pipeline.objects(*photo, next(self._predict(photo[:1]))), photos)
         mapper: Mapper = core_map if len(photos) > 1 else map
         each = zip(photos, self._predict(pixels for pixels, _ in photos), strict=True)
         return mapper(lambda item: self.pipeline.objects(item[0][0], item[0][1], item[1]), each)

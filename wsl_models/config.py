@@ -70,8 +70,8 @@ class RunConfig(StrictModel):
     backbone: str = Field(
         default="dinov2", description="dinov2, dino, deit, the timm name of a ViT, or a folder with one"
     )
-    precision: Literal["auto", "bf16", "fp16", "fp32"] = Field(
-        default="auto", description="Of the backbone; auto is bf16 if native, else fp16 on a GPU"
+    precision: Literal["auto", "bf16", "fp16", "fp32", "int8"] = Field(
+        default="auto", description="Of the backbone; auto is the quickest that the hardware and the recipe allow"
     )
     batch_size: int = Field(default=64, ge=1, description="Images a step, over all workers")
     epochs: int | None = Field(default=None, ge=1, description="Passes over the training split")
@@ -87,6 +87,17 @@ class RunConfig(StrictModel):
     def refines(self) -> bool:
         """Whether maps are fitted to the photo's edges: by the method's `refine` setting, if it has one."""
         return bool(getattr(self, "refine", False))
+
+    @property
+    def quantizes(self) -> bool:
+        """Whether `precision=auto` may be int8: by the method's `quantize` setting, if it has one."""
+        return bool(getattr(self, "quantize", False))
+
+    @model_validator(mode="after")
+    def _check_precision(self) -> Self:
+        if self.precision == "int8" and not hasattr(self, "quantize"):
+            raise ValueError("precision=int8 is for frozen backbones, and this method trains its own. Use auto")
+        return self
 
     def require_startable(self) -> None:
         """Refuse a value that only stored runs may have."""
@@ -118,7 +129,9 @@ class FrozenConfig(RunConfig):
     sides: ClassVar[tuple[str, ...]] = ("crop", "test_size")
     changeable: ClassVar[Mapping[str, Use]] = {"test_size": "export", "batch_size": "predict", "precision": "predict"}
     memory_keys: ClassVar[tuple[str, ...]] = ("batch_size", "crop", "test_size")
+    added: ClassVar[Mapping[str, Any]] = {"quantize": False}
 
+    quantize: bool = Field(default=False, description="Let precision=auto be int8, on a CPU without bf16")
     features: Literal["cache", "live"] = Field(
         default="cache", description="cache, or live: run the backbone in every step"
     )

@@ -22,7 +22,6 @@ from wsl_models.features.cache import has_room
 from wsl_models.inference.pipeline import Pipeline
 from wsl_models.methods.registry import find_method
 from wsl_models.metrics.scores import figures_in
-from wsl_models.runtime.devices import precision_on
 from wsl_models.runtime.distributed import WorkerGroup
 from wsl_models.scoring.base import NO_OUTPUTS, Outputs
 from wsl_models.scoring.objects import score_objects
@@ -125,7 +124,7 @@ def load_pipeline(
     """A stored model, ready for photos. It needs no dataset. `settings` may change how it is run."""
     tensors, metadata = stored.load()
     spec, device = read_spec(metadata).changed_for(use, settings or {}), group.device
-    precision = group.from_first(lambda: precision_on(device, "fp32" if use == "export" else spec.config.precision))
+    precision = "fp32" if use == "export" else spec.precision_for(group)
     model = (method := find_method(spec.config.method)).build(spec, precision, pretrained=False)
     model.load_state_dict(tensors)
     pipeline = method.pipeline_type(spec, model.to(device).eval(), metadata["thresholds"], device, precision)

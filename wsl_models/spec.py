@@ -8,6 +8,8 @@ from data_prep.dataset.manifest import ClassEntry
 from data_prep.errors import UserError
 from wsl_models.backbone import BackboneInfo
 from wsl_models.config import USES, RunConfig, Use, in_whole_patches
+from wsl_models.runtime.devices import Precision, precision_on
+from wsl_models.runtime.distributed import WorkerGroup
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class ModelSpec[Config: RunConfig]:
     @property
     def class_names(self) -> list[str]:
         return [entry.name for entry in self.classes]
+
+    def precision_for(self, group: WorkerGroup) -> Precision:
+        """The first worker's, so that all share one feature cache."""
+        return group.from_first(lambda: precision_on(group.device, self.config.precision, self.config.quantizes))
 
     def check_sides(self) -> None:
         for key in self.config.sides:

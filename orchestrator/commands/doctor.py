@@ -79,7 +79,7 @@ def _storage(folder: Location) -> str:
 
 def _backbone(name: str) -> str:
     info, cpu = backbone.describe(name), torch.device("cpu")
-    precision = devices.precision_on(cpu)
+    precision = devices.precision_on(cpu, quantize=True)
     backbone.FrozenBackbone(info, cpu, precision)(torch.zeros(1, *[2 * info.patch] * 2, 3, dtype=torch.uint8))
     return f"{info.name} is here and runs, in {precision} on this CPU."
 

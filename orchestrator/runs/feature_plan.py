@@ -24,26 +24,30 @@ class FeaturePlan:
     def __init__(self, dataset: Dataset, workspace: Workspace) -> None:
         self.dataset, self.workspace = dataset, workspace
         self._context = RunContext(dataset, workspace.features, WorkerGroup(torch.device("cpu")), silent)
-        self._precisions: dict[str, Precision] = {}
+        self._precisions: dict[tuple[str, bool], Precision] = {}
 
-    def _method_at(self, spec: ModelSpec, precision: str) -> Method:
-        config = spec.config.changed({"precision": precision})
-        return find_method(config.method)(replace(spec, config=config), self._context)
+    def _method_at(self, spec: ModelSpec, precision: Precision) -> Method:
+        """This machine need not be able to run it."""
+        config = spec.config.changed({"precision": "fp32"})
+        method = find_method(config.method)(replace(spec, config=config), self._context)
+        method.precision = precision
+        return method
 
     def _likely_precision(self, spec: ModelSpec) -> Precision:
         """A cluster's workers may not be there to ask. If they have begun a cache, it tells."""
         if cluster_address() is None:
             gpus = [] if spec.config.device == "cpu" else find_gpus().usable
-            return precision_on(torch.device("cuda", gpus[0]) if gpus else torch.device("cpu"))
-        each: tuple[Precision, ...] = get_args(Precision)
+            device = torch.device("cuda", gpus[0]) if gpus else torch.device("cpu")
+            return precision_on(device, quantize=spec.config.quantizes)
+        each: list[Precision] = [one for one in get_args(Precision) if one != "int8" or spec.config.quantizes]
         return max(each, key=lambda one: any(any(c.folder.walk()) for c in self._method_at(spec, one).caches()[:1]))
 
     def _method(self, spec: ModelSpec) -> Method:
         if spec.config.precision != "auto":
             return self._method_at(spec, spec.config.precision)
-        if spec.config.device not in self._precisions:
-            self._precisions[spec.config.device] = self._likely_precision(spec)
-        return self._method_at(spec, self._precisions[spec.config.device])
+        if (key := (spec.config.device, spec.config.quantizes)) not in self._precisions:
+            self._precisions[key] = self._likely_precision(spec)
+        return self._method_at(spec, self._precisions[key])
 
     def require_room(self, specs: Iterable[ModelSpec]) -> None:
         require_room(list({cache.folder: cache for spec in specs for cache in self._method(spec).caches()}.values()))

@@ -156,9 +156,9 @@ class FrozenBackbone:
     @functools.cached_property
     def _encoder(self) -> Encoder:
         keep_freed_memory()
-        encoder, bf16 = self.encoder_type(self.info).to(self.device), self.precision == "bf16"
-        if self.device.type == "cpu" and self.precision != "fp16" and kernels.onednn_is_faster(bf16):
-            kernels.pack_linear_layers(encoder.vit.blocks, bf16)
+        encoder = self.encoder_type(self.info).to(self.device)
+        if self.device.type == "cpu":
+            kernels.speed_up_blocks(encoder.vit.blocks, self.precision)
         # Blocks are alike, so one compilation serves them all. Compiled code would miss the last one's hook.
         for block in encoder.vit.blocks[:-1]:
             block.forward = compiled_on_gpu(block.forward, dynamic=True)

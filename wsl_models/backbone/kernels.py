@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from wsl_models.backbone.int8 import Int8Linear, balance
 from wsl_models.runtime import torch_internals
 from wsl_models.runtime.devices import Precision
 from wsl_models.runtime.torch_internals import PackedLinear
@@ -26,23 +27,37 @@ def onednn_is_faster(bf16: bool) -> bool:
     return not bf16 or torch_internals.onednn_has_bf16()
 
 
-def pack_linear_layers(blocks: Any, bf16: bool) -> None:
+def quicker_linear(linear: nn.Linear, gelu: bool, precision: Precision) -> nn.Module:
+    """For a CPU. With `gelu`, it applies that too."""
+    if precision == "int8":
+        return Int8Linear(linear, gelu)
+    if precision != "fp16" and onednn_is_faster(precision == "bf16"):
+        return PackedLinear(linear, torch.bfloat16 if precision == "bf16" else torch.float32, gelu)
+    return nn.Sequential(linear, nn.GELU()) if gelu else linear
+
+
+def speed_up_blocks(blocks: Any, precision: Precision) -> None:
+    """Frozen ones, on a CPU. The first is never in int8, where it would add two fifths of the error."""
     from timm.layers import LayerScale, Mlp
     from timm.models.vision_transformer import Block
 
-    for block in blocks.children():
-        if type(block) is Block and type(block.ls1) is LayerScale and type(block.mlp) is Mlp:
-            for last, scale in ((block.attn.proj, block.ls1.gamma), (block.mlp.fc2, block.ls2.gamma)):
+    for depth, block in enumerate(blocks):
+        if type(block) is not Block or type(block.mlp) is not Mlp:
+            continue
+        attention, mlp, own = block.attn, block.mlp, "fp32" if precision == "int8" and not depth else precision
+        if type(block.ls1) is LayerScale:
+            for last, scale in ((attention.proj, block.ls1.gamma), (mlp.fc2, block.ls2.gamma)):
                 for values in last.parameters():
                     values.data = (values.data.t() * scale).t()
             block.ls1 = block.ls2 = nn.Identity()
-    for parent in list(blocks.modules()):
-        for name, layer in list(parent.named_children()):
-            if type(layer) is nn.Linear:
-                gelu = type(parent) is Mlp and name == "fc1" and getattr(parent.act, "approximate", None) == "none"
-                setattr(parent, name, PackedLinear(layer, torch.bfloat16 if bf16 else torch.float32, gelu))
-                if gelu:
-                    parent.act = nn.Identity()
+        if own == "int8":
+            balance(block.norm1, attention.qkv)
+            balance(block.norm2, mlp.fc1)
+        gelu = getattr(mlp.act, "approximate", None) == "none"
+        mlp.fc1, mlp.act = quicker_linear(mlp.fc1, gelu, own), nn.Identity() if gelu else mlp.act
+        attention.qkv, attention.proj, mlp.fc2 = (
+            quicker_linear(linear, False, own) for linear in (attention.qkv, attention.proj, mlp.fc2)
+        )
 
 
 def _attend(queries_HND: Tensor, keys_HND: Tensor, values_HND: Tensor) -> Tensor:

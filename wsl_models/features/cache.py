@@ -11,7 +11,6 @@ from collections.abc import Generator, Iterator, Sequence
 from itertools import batched
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -26,7 +25,7 @@ from wsl_models.backbone import FrozenBackbone
 from wsl_models.features.family import Family
 from wsl_models.features.quantize import Quantizer
 from wsl_models.features.views import View
-from wsl_models.runtime.distributed import WorkerGroup, core_map
+from wsl_models.runtime.distributed import WorkerGroup, core_map, even_parts
 
 VERSION = 3
 """Raise this when the same settings come to give other features."""
@@ -37,8 +36,6 @@ CALLS_A_STRIPE = {"cpu": 4, "cuda": 32}
 """A stripe is the run of chunks that one process takes on. It must be long enough to keep the device busy."""
 ENOUGH_IMAGES = 8192
 """For a stripe, however small the view: decoding them takes no less."""
-IMAGES_A_CORE = 2
-"""With fewer, cores share each pass, or too many of them would stand idle."""
 DEFAULT_LIMIT_GB = 2000
 DISK_SHARE = 0.9
 """A cache leaves the rest of the free space for checkpoints and other programs."""
@@ -136,15 +133,11 @@ class FeatureCache:
             yield from thread_map(store, map(gathered, chunks), IO_THREADS)
 
     def _compute(self, rows: list[int], group: WorkerGroup) -> Generator[memoryview]:
-        cores = torch.get_num_threads() if group.device.type == "cpu" else 1
-        apart = cores > 1 and len(rows) >= IMAGES_A_CORE * cores
-        for stored in self._on_each_core(rows, cores) if apart else self._in_turn(rows, group):
+        for stored in self._on_each_core(rows) if group.has_a_core_each(len(rows)) else self._in_turn(rows, group):
             yield from (row.reshape(-1).data for row in stored.numpy())
 
-    def _on_each_core(self, rows: list[int], cores: int) -> Iterator[Tensor]:
-        """Cores that share a pass wait for each other at every layer, and so for any that another program has taken."""
-        rounds = math.ceil(len(rows) / (cores * self.backbone.images_a_call(self.view.side)))
-        parts = np.array_split(rows, min(rounds * cores, len(rows)))
+    def _on_each_core(self, rows: list[int]) -> Iterator[Tensor]:
+        parts = np.array_split(rows, even_parts(len(rows), self.backbone.images_a_call(self.view.side)))
         return core_map(lambda some: self.quantizer.encode(self.backbone(self.view.load(self.split, some))), parts)
 
     def _in_turn(self, rows: list[int], group: WorkerGroup) -> Iterator[Tensor]:

@@ -16,7 +16,7 @@ from data_prep.storage.row_files import Rows
 from wsl_models.backbone import FrozenBackbone
 from wsl_models.features.cache import FeatureCache
 from wsl_models.features.views import View
-from wsl_models.runtime.distributed import WorkerGroup
+from wsl_models.runtime.distributed import WorkerGroup, core_map, even_parts
 
 
 class Inputs(Protocol):
@@ -49,6 +49,9 @@ class LiveTokens:
         return self.view_for(epoch).load(self.split, rows)
 
     def finish(self, loaded: Tensor) -> Tensor:
+        if WorkerGroup(self.backbone.device).has_a_core_each(len(loaded)):
+            parts = loaded.tensor_split(even_parts(len(loaded), self.backbone.images_a_call(self.view_for(0).side)))
+            return torch.cat(list(core_map(self.backbone, parts))).float()
         return self.backbone(loaded).float()
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from data_prep.errors import UserError
 from wsl_models.backbone import kernels
+from wsl_models.instances.sam_kernels import speed_up
 from wsl_models.runtime.devices import Precision
 from wsl_models.runtime.hub import CONFIG, fetch
 
@@ -32,13 +33,6 @@ def fetch_folder(name: str) -> Path:
     return weights.parent
 
 
-class _NoPositions(torch.nn.Module):
-    """In place of the encoder's position maps, which only video uses, and which are a fifteenth of its time."""
-
-    def forward(self, *_: Any) -> Tensor:
-        return torch.empty(0, 0, 0, 0)
-
-
 class Sam:
     """The weights load at the first call. Several threads may call at once."""
 
@@ -57,8 +51,8 @@ class Sam:
                 logging.set_verbosity_error()  # It warns that the video parts go unused.
                 logging.disable_progress_bar()
                 model = Sam2Model.from_pretrained(fetch_folder(self.name), dtype=torch.float32, use_safetensors=True)
-                model.vision_encoder.neck.position_encoding = _NoPositions()
-                self._model = model.requires_grad_(False).eval().to(self.device)
+                speed_up(model.requires_grad_(False).eval().to(self.device), self.precision)
+                self._model = model
         return self._model
 
     @torch.no_grad()

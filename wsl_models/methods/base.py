@@ -13,7 +13,7 @@ from wsl_models.features.cache import FeatureCache
 from wsl_models.features.inputs import Inputs
 from wsl_models.inference.pipeline import Pipeline
 from wsl_models.runtime.compiling import compile_failure
-from wsl_models.runtime.devices import Precision, precision_on
+from wsl_models.runtime.devices import Precision
 from wsl_models.runtime.process import keep_freed_memory
 from wsl_models.scoring.base import Scorer
 from wsl_models.spec import ModelSpec
@@ -32,7 +32,7 @@ class Method[Config: RunConfig, Model: TrainableModel](ABC):
     def __init__(self, spec: ModelSpec[Config], context: RunContext) -> None:
         self.spec, self.context, self.group = spec, context, context.group
         self.config: Config = spec.config
-        self.precision = self.group.from_first(lambda: precision_on(self.group.device, spec.config.precision))
+        self.precision = spec.precision_for(self.group)
         spec.check_sides()
         keep_freed_memory()
         compile_failure(self.group.device)

@@ -45,3 +45,13 @@ class Recipe:
         if (name := manifest.split_with("score")) and not manifest.splits[name].annotated:
             notes.append(f"The scored split, {name}, has no boxes or masks, so the paper's scores cannot be computed.")
         return notes
+
+
+class SmallCropRecipe(Recipe):
+    """Its `crop` is for whole images on its own backbone. The method's default suits `resize` and other patch sizes."""
+
+    def configure(self, settings: Mapping[str, Any], classes: int) -> tuple[RunConfig, list[str]]:
+        if "crop" in settings or not (typed := sorted({"backbone", "features", "resize", "views"} & settings.keys())):
+            return self.config.changed(settings), []
+        crop = type(self.config).model_fields["crop"].default
+        return self.config.changed({"crop": crop, **settings}), [f"crop is {crop}, since {typed[0]} is set."]

@@ -11,9 +11,9 @@ import torch
 
 from data_prep.errors import UserError
 from data_prep.events import Note, Reporter
-from wsl_models.runtime.torch_internals import cpu_has_bf16
+from wsl_models.runtime.torch_internals import cpu_has_bf16, has_int8
 
-Precision = Literal["bf16", "fp16", "fp32"]
+Precision = Literal["bf16", "fp16", "fp32", "int8"]
 FAST_FP16, FAST_BF16 = (7, 0), (8, 0)
 """The first GPUs whose tensor cores have each."""
 
@@ -98,11 +98,16 @@ def local_device(device: str, report: Reporter = lambda note: warnings.warn(str(
     return torch.device("cpu")
 
 
-def precision_on(device: torch.device, asked: str = "auto") -> Precision:
-    """Under `auto`, 16 bits only where the hardware has the instructions: emulating them is far slower than fp32."""
+def precision_on(device: torch.device, asked: str = "auto", quantize: bool = False) -> Precision:
+    """Under `auto`, 16 bits only where the hardware has the instructions: emulating them is far slower than fp32.
+
+    With `quantize`, a CPU that lacks them takes int8.
+    """
+    if asked == "int8" and not (device.type == "cpu" and has_int8()):
+        raise UserError("precision=int8 runs only on x86 CPUs with AVX2. Use precision=auto, or device=cpu on one.")
     if asked != "auto":
         return cast(Precision, asked)
     if device.type != "cuda":
-        return "bf16" if cpu_has_bf16() else "fp32"
+        return "bf16" if cpu_has_bf16() else "int8" if quantize and has_int8() else "fp32"
     capability = torch.cuda.get_device_capability(device)
     return "bf16" if capability >= FAST_BF16 else "fp16" if capability >= FAST_FP16 else "fp32"

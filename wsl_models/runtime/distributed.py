@@ -1,6 +1,7 @@
 """This process's place among the workers. Alone, each collective is the identity."""
 
 import gc
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from data_prep.dataset import order
 from data_prep.parallel import run_ahead, thread_map
 
 MAX_LOADERS = 16
+IMAGES_A_CORE = 2
+"""With fewer, cores share each pass, or too many of them would stand idle."""
 CPU_SPARE_BYTES = 300_000_000
 GPU_SPARE_SHARE = 0.7
 
@@ -53,6 +56,12 @@ def core_map[Task, Value](function: Callable[[Task], Value], tasks: Iterable[Tas
         torch.set_num_threads(cores)  # The default for threads that start later.
 
 
+def even_parts(count: int, most: int) -> int:
+    """How many tasks of up to `most` items give every core the same work."""
+    cores = torch.get_num_threads()
+    return min(cores * math.ceil(count / (cores * most)), count)
+
+
 @dataclass(frozen=True)
 class WorkerGroup:
     device: torch.device
@@ -75,6 +84,10 @@ class WorkerGroup:
         gc.collect()
         torch.cuda.empty_cache()  # What an earlier trial in this process freed would otherwise count as taken.
         return GPU_SPARE_SHARE * torch.cuda.mem_get_info(self.device)[0]
+
+    def has_a_core_each(self, images: int) -> bool:
+        """Whether to give each core its own images. Cores that share a pass wait for each other at every layer."""
+        return self.device.type == "cpu" and 1 < torch.get_num_threads() <= images / IMAGES_A_CORE
 
     def share(self, count: int) -> slice:
         """This worker's run of `count` items."""

@@ -1,7 +1,7 @@
 """Every private part of torch that wslab uses. Check each before raising the cap in pyproject.toml."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,20 @@ class PackedLinear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         inputs = inputs.to(self.dtype).contiguous()
         return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, *self.activation)
+
+
+def has_int8() -> bool:
+    """On x86 with AVX2 or later. Elsewhere oneDNN is missing, or has no quick integer products."""
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def int8_product(weights_OI: Tensor, steps_O: Tensor, zero: int) -> Callable[[Tensor], Tensor]:
+    """A linear layer with no bias, from unsigned bytes that count from `zero` to fp32. `steps_O` scales its rows."""
+    packed = torch.ops.onednn.qlinear_prepack(weights_OI, [ROWS_HINT, weights_OI.shape[1]])
+    zeros_O = torch.zeros(len(steps_O), dtype=torch.long)
+    return lambda inputs: torch.ops.onednn.qlinear_pointwise(
+        inputs, 1.0, zero, packed, steps_O, zeros_O, None, 1.0, 0, torch.float32, "none", [], ""
+    )
 
 
 @contextlib.contextmanager

@@ -14,12 +14,13 @@ from data_prep.events import with_progress
 from data_prep.geometry import fit
 from data_prep.images import decode
 from data_prep.masks import IGNORE, Mask, palette_png
-from data_prep.parallel import IO_THREADS, thread_map
+from data_prep.parallel import IO_THREADS, Mapper, thread_map
 from wsl_models.context import RunContext
 from wsl_models.inference.pipeline import WORKING_SIDE, Photo
 from wsl_models.inference.tasks import FAINT, SegmentationPipeline
 from wsl_models.metrics.mask_files import mask_names
 from wsl_models.metrics.segmentation import MaskCounts, ProbabilitySums, report_masks
+from wsl_models.runtime.distributed import core_map
 from wsl_models.scoring import pictures
 from wsl_models.scoring.base import Outputs, Scorer
 
@@ -107,7 +108,9 @@ def score_masks(pipeline: SegmentationPipeline, context: RunContext, split: Spli
     tagged = pipeline.with_tags(batches, split, rows)
     both = ((pipeline.predict(views).maps_BKHW, pipeline.predict(views, tags).maps_BKHW) for views, tags in tagged)
     results, nothing = (pair for maps in both for pair in zip(*maps, strict=True)), MaskCounts.empty(len(names))
-    labelled = map(label, thread_map(read, rows.tolist(), group.loaders), results, strict=True)
+    mapper: Mapper = core_map if group.has_a_core_each(len(rows)) else map
+    known = zip(thread_map(read, rows.tolist(), group.loaders), results, strict=True)
+    labelled = mapper(lambda item: label(*item), known)
     each = thread_map(count_and_write, labelled, IO_THREADS if everything else group.loaders)
     mine = sum(with_progress(each, context.report, title, len(wanted), len(rows)), nothing)
     return report_masks(sum(group.gather(mine), nothing), split.name, names)

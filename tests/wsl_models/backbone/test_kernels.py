@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -9,8 +10,12 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
 
+from orchestrator.commands.demo import CLASSES, draw_scene
 from wsl_models import backbone
 from wsl_models.backbone import kernels
+from wsl_models.backbone.int8 import Int8Linear
+from wsl_models.features.views import resized
+from wsl_models.runtime.torch_internals import has_int8
 
 CPU = torch.device("cpu")
 
@@ -29,6 +34,32 @@ def test_packed_layers_give_timms_tokens(bf16, monkeypatch):
         error(backbone.FrozenBackbone(info, CPU, "bf16" if bf16 else "fp32")(images), backbone.Encoder(info)(images))
         < (1e-3, 0.08)[bf16]
     )
+
+
+needs_int8 = pytest.mark.skipif(not has_int8(), reason="needs an x86 CPU with AVX2")
+
+
+@needs_int8
+@settings(max_examples=25)
+@given(st.integers(0, 1000), st.integers(1, 40), st.integers(16, 70), st.booleans(), st.booleans())
+def test_an_int8_layer_is_close_for_tokens_of_any_size(seed, tokens, width, bias, gelu):
+    torch.manual_seed(seed)
+    linear = torch.nn.Linear(width, 48, bias).requires_grad_(False)
+    inputs = torch.randn(2, tokens, width) * 10 ** torch.empty(2, tokens, 1).uniform_(-2, 3)
+    inputs[0, 0], inputs[1, 0], linear.weight[0], linear.weight[1] = 0, 5, 0, 1  # The last two would overflow 16 bits.
+    true = (functional.gelu if gelu else torch.clone)(linear(inputs))
+
+    assert ((Int8Linear(linear, gelu)(inputs) - true).norm(dim=2) <= 0.04 * linear(inputs).norm(dim=2) + 1e-3).all()
+
+
+@needs_int8
+def test_int8_tokens_are_close_to_timms_in_any_batch():
+    random, info = np.random.default_rng(0), backbone.describe("dinov2")
+    images = torch.from_numpy(np.stack([resized(draw_scene(kind, random)[0], 112, 112) for kind in CLASSES]))
+    quick = backbone.FrozenBackbone(info, CPU, "int8")
+
+    assert 0.005 < error(tokens := quick(images), backbone.Encoder(info)(images)) < 0.12
+    assert error(quick(images[:1]), tokens[:1]) < error(tokens, backbone.Encoder(info)(images))
 
 
 @settings(max_examples=12)

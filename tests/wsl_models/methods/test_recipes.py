@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from data_prep.errors import UserError
 from tests.helpers import SMALL, spec_for
 from wsl_models.methods.registry import all_recipes
 
@@ -29,6 +30,22 @@ def test_ltg_recipes_have_the_published_values():
     values = [[getattr(all_recipes()[name].config, key) for key in keys.split()] for name in ("ltg_voc", "ltg_coco")]
 
     assert values == [[20_000, 4, 448, 96, 0.7, 0.5, 2000, 0, 0.5], [80_000, 8, 448, 96, 0.65, 0.45, 8000, 12_000, 0.5]]
+
+
+def test_no_papers_recipe_is_quantised_unless_asked():
+    recipes = all_recipes()
+
+    assert {name for name, recipe in recipes.items() if recipe.config.quantizes} == {"trilite", "segment"}
+    assert recipes["trilite_cub"].config.changed({"precision": "int8"}).precision == "int8"
+    with pytest.raises(UserError, match="for frozen backbones"):
+        recipes["ltg_voc"].config.changed({"precision": "int8"})
+
+
+@pytest.mark.parametrize(("name", "small", "usual"), [("trilite", 196, 224), ("segment", 252, 336)])
+def test_the_small_crop_is_only_for_whole_images_on_dinov2(name, small, usual):
+    each = ({}, {"seed": 1}, {"backbone": "dino"}, {"views": 2}, {"features": "live"}, {"views": 2, "crop": 112})
+
+    assert [all_recipes()[name].configure(one, 3)[0].crop for one in each] == [small] * 2 + [usual] * 3 + [112]
 
 
 def test_a_paper_recipe_says_how_its_dataset_differs(pack_files, tiny_dataset):

@@ -104,6 +104,18 @@ def test_each_gpu_gets_the_16_bits_that_it_has(machine):
     assert [devices.precision_on(torch.device("cuda", at)) for at in range(4)] == ["fp32", "fp16", "fp16", "bf16"]
 
 
+@pytest.mark.parametrize(("bf16", "int8", "quickest"), [(1, 1, "bf16"), (0, 1, "int8"), (0, 0, "fp32")])
+def test_a_cpu_takes_int8_only_where_it_is_allowed_and_quickest(bf16, int8, quickest, monkeypatch):
+    monkeypatch.setattr(devices, "cpu_has_bf16", lambda: bf16)
+    monkeypatch.setattr(devices, "has_int8", lambda: int8)
+
+    assert devices.precision_on(CPU, quantize=True) == quickest
+    assert devices.precision_on(CPU) == quickest.replace("int8", "fp32")
+    assert devices.precision_on(CPU, "fp32", quantize=True) == "fp32"
+    with pytest.raises(UserError, match="only on x86 CPUs"):
+        devices.precision_on(torch.device("cuda", 0) if int8 else CPU, "int8")
+
+
 def test_fp16_is_close_to_fp32_on_a_real_backbone():
     images = torch.randint(256, (1, 56, 56, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     exact, quick = (

@@ -1,4 +1,4 @@
-"""TriLite's settings. The defaults are the `trilite` recipe."""
+"""TriLite's settings."""
 
 from typing import ClassVar, Literal
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from wsl_models.config import RunConfig
-from wsl_models.methods.recipes import Recipe
+from wsl_models.methods.recipes import Recipe, SmallCropRecipe
 from wsl_models.methods.trilite.config import TriLiteConfig
 
 
@@ -24,7 +24,10 @@ class PaperRecipe(Recipe):
 _PAPER = TriLiteConfig(features="live", start="random", use_select=True, test_size=448, classifier_rate_factor=10)
 
 RECIPES = {
-    "trilite": Recipe("Boxes for any tagged dataset, from tags alone, trained from cached features", TriLiteConfig()),
+    "trilite": SmallCropRecipe(
+        "Boxes for any tagged dataset, from tags alone, trained from cached features",
+        TriLiteConfig(crop=196, quantize=True),
+    ),
     "trilite_cub": PaperRecipe(
         "TriLite on CUB-200-2011. Reported: Top-1 / Top-5 / GT-known Loc of 87.3 / 96.7 / 98.5",
         _PAPER.changed({"epochs": 30, "batch_size": 128, "learning_rate": 5e-5, "alpha": 100}),

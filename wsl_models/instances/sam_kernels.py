@@ -1,0 +1,111 @@
+"""Faster ways to run the layers of `transformers`' SAM 2, with their weights and their results.
+
+B windows, P prompts, T prompt tokens, N image tokens, H heads, D a head's width, C channels.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wsl_models.backbone.int8 import balance
+from wsl_models.backbone.kernels import quicker_linear
+from wsl_models.runtime.devices import Precision
+
+MIN_INT8_WIDTH = 384
+"""Narrower blocks save little time, and would add half of the error."""
+
+
+class _NoPositions(nn.Module):
+    """In place of the encoder's position maps, which only video uses."""
+
+    def forward(self, *_: Any) -> Tensor:
+        return torch.empty(0, 0, 0, 0)
+
+
+def _window_attention(layer: Any, hidden_states: Tensor, **_: Any) -> Tensor:
+    """The layer's own also makes the whole attention matrix, and never uses it."""
+    queries, keys, values = layer.qkv(hidden_states).unflatten(3, (3, -1)).unbind(3)
+    if layer.query_stride:
+        queries = functional.max_pool2d(
+            queries.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last), layer.query_stride
+        ).permute(0, 2, 3, 1)
+    each_BHND = (
+        x.flatten(1, 2).unflatten(2, (layer.num_attention_heads, -1)).transpose(1, 2) for x in (queries, keys, values)
+    )
+    attended: Tensor = layer.proj(
+        functional.scaled_dot_product_attention(*each_BHND).transpose(1, 2).reshape(queries.shape)
+    )
+    return attended
+
+
+def _through(tokens: Tensor, weight_HDC: Tensor) -> Tensor:
+    """P, H times T, C."""
+    return torch.einsum("pthd,hdc->phtc", tokens.flatten(0, 1).unflatten(2, weight_HDC.shape[:2]), weight_HDC).flatten(
+        1, 2
+    )
+
+
+def _heads(layer: Any, weight: Tensor) -> Tensor:
+    return weight.unflatten(0, (layer.num_attention_heads, -1))
+
+
+def _prompts_to_image(layer: Any, query: Tensor, key: Tensor, value: Tensor, **_: Any) -> tuple[Tensor, None]:
+    """The image's projections are applied to a prompt's few tokens instead, which halves the work."""
+    weights = (
+        _through(layer.q_proj(query) * layer.scaling, _heads(layer, layer.k_proj.weight)) @ key.flatten(0, 1).mT
+    ).softmax(2)
+    seen_PHTC = (weights @ value.flatten(0, 1)).unflatten(1, (layer.num_attention_heads, -1))
+    seen_PTHD = torch.einsum("phtc,hdc->pthd", seen_PHTC, _heads(layer, layer.v_proj.weight))
+    return layer.o_proj(seen_PTHD.flatten(2) + layer.v_proj.bias).view(query.shape), None
+
+
+def _image_to_prompts(layer: Any, query: Tensor, key: Tensor, value: Tensor, **_: Any) -> tuple[Tensor, None]:
+    """Likewise."""
+    keys = layer.k_proj(key) * layer.scaling
+    bias, weight = (_through(keys, _heads(layer, x)) for x in (layer.q_proj.bias[:, None], layer.q_proj.weight))
+    weights_PHTN = (
+        torch.baddbmm(bias, weight, query.flatten(0, 1).mT).unflatten(1, (layer.num_attention_heads, -1)).softmax(2)
+    )
+    # Each head's weights add up to 1, so the heads can share out the bias.
+    values = (
+        _through(layer.v_proj(value), _heads(layer, layer.o_proj.weight.T))
+        + layer.o_proj.bias / layer.num_attention_heads
+    )
+    return (weights_PHTN.flatten(1, 2).mT @ values).view(query.shape), None
+
+
+def _speed_up_linear_layers(block: Any, precision: Precision) -> None:
+    attention, mlp, skips = block.attn, block.mlp, [block.proj] if block.dim != block.dim_out else []
+    if precision == "int8" and block.dim < MIN_INT8_WIDTH:
+        precision = "fp32"
+    if precision == "int8":
+        balance(block.layer_norm1, attention.qkv, *skips)
+        balance(block.layer_norm2, mlp.proj_in)
+    gelu = attention.config.hidden_act == "gelu"
+    mlp.proj_in, mlp.activation = (
+        quicker_linear(mlp.proj_in, gelu, precision),
+        nn.Identity() if gelu else mlp.activation,
+    )
+    attention.qkv, attention.proj, mlp.proj_out = (
+        quicker_linear(linear, False, precision) for linear in (attention.qkv, attention.proj, mlp.proj_out)
+    )
+
+
+def speed_up(model: Any, precision: Precision) -> None:
+    encoder, decoder = model.vision_encoder.backbone, model.mask_decoder.transformer
+    model.vision_encoder.neck.position_encoding = _NoPositions()
+    encoder._get_pos_embed = functools.cache(encoder._get_pos_embed)
+    kernels: list[tuple[Any, Callable[..., Any]]] = [
+        *((block.attn, _window_attention) for block in encoder.blocks),
+        *((block.cross_attn_token_to_image, _prompts_to_image) for block in decoder.layers),
+        *((block.cross_attn_image_to_token, _image_to_prompts) for block in decoder.layers),
+        (decoder.final_attn_token_to_image, _prompts_to_image),
+    ]
+    for layer, kernel in kernels:
+        layer.forward = functools.partial(kernel, layer)
+    for block in encoder.blocks if model.device.type == "cpu" else ():
+        _speed_up_linear_layers(block, precision)
