@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,6 +76,17 @@ def test_a_key_that_a_stored_run_lacks_is_not_ignored(version_1, cli):
     assert "was made with ffcam_root=False" in cli(*command, "--name", name)[2]
 
 
+def test_a_stored_run_keeps_the_crop_that_was_its_default(version_1, cli, tmp_path):
+    file = tmp_path / "workspace/runs" / (name := version_1["results"]["trilite"]["run"]) / "run.json"
+    stored = json.loads(file.read_text())
+    stored["config"] |= {"crop": 224, "resize": 256, "backbone": "dinov2", "test_size": 336}
+    file.write_text(json.dumps(stored))
+    command = ("train", "trilite", "--data", "voc", "batch_size=6", "precision=fp32", "steps=10", "--dry-run", "--json")
+    old, new = (json.loads(cli(*command, "--name", each)[1])["settings"] for each in (name, "new"))
+
+    assert [(one["crop"], one["quantize"]) for one in (old, new)] == [(224, False), (196, True)]
+
+
 @pytest.mark.slow
 def test_a_sweep_is_compared_and_goes_on(version_1, cli):
     expected, command = version_1["results"]["sweep"], version_1["commands"]["sweep"]
@@ -83,6 +95,7 @@ def test_a_sweep_is_compared_and_goes_on(version_1, cli):
     longer = json.loads(run_wslab(*command[:-1], 3, "--json").stdout)
     assert (longer["state"], len(longer["rows"])) == ("finished", 3)
     assert all(old["trials"] in [row["trials"] for row in longer["rows"]] for old in expected["rows"])
+    assert not any(Run.load(locate(folder)).spec.config.quantize for folder in Path("workspace/runs").glob("s.*"))
 
 
 def test_a_label_folder_is_written_again_from_its_run(version_1, cli, tmp_path):

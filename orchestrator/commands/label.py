@@ -76,17 +76,11 @@ def dry_run(
         dataset = _pack(source, "photos", reading, Workspace.at(folder), report)
 
         from orchestrator.runs.dry_run import plan_of
-        from orchestrator.runs.resolve import resolve_spec, run_name
+        from orchestrator.runs.resolve import named_spec, resolve_spec
 
         spec = resolve_spec(recipe, settings, dataset, report)
-        return plan_of(
-            run_name(name, _names(source, reading)[1], spec, settings, workspace),
-            recipe,
-            [spec],
-            dataset,
-            workspace,
-            "train",
-        )
+        name, spec = named_spec(name, _names(source, reading)[1], recipe, spec, settings, workspace)
+        return plan_of(name, recipe, [spec], dataset, workspace, "train")
 
 
 def label(
@@ -111,7 +105,7 @@ def label(
         # These come after packing, whose processes should not be forks of torch.
         from orchestrator.commands.correct import corrected_labels
         from orchestrator.runs.execute import execute_run
-        from orchestrator.runs.resolve import resolve_spec, run_name
+        from orchestrator.runs.resolve import named_spec, resolve_spec
         from orchestrator.runs.run import set_aside
         from orchestrator.runs.stages import Task
         from wsl_models.inference.labelling import StoredLabels, train_and_label
@@ -124,7 +118,7 @@ def label(
         notes += said + [CANNOT_LEARN] * bool(corrections and not pipeline.learns(spec))
         if name and (aside := set_aside(workspace, name, data, spec.dataset_digest)):
             notes.append(f"The photos have changed, so the earlier run {name!r} is now {aside!r}.")
-        name = run_name(name, stem, spec, settings, workspace)
+        name, spec = named_spec(name, stem, recipe, spec, settings, workspace)
         report(Note(f"Labelling {len(dataset.index):,} photos of {len(spec.classes):,} classes with {recipe}."))
         for note in notes:
             report(Note(note))

@@ -7,7 +7,7 @@ from data_prep.dataset.reader import Dataset
 from data_prep.events import Reporter
 from orchestrator.runs.dry_run import plan_of
 from orchestrator.runs.execute import execute_run
-from orchestrator.runs.resolve import resolve_spec, run_name
+from orchestrator.runs.resolve import named_spec, resolve_spec
 from orchestrator.runs.run import Run
 from orchestrator.runs.stages import Task
 from orchestrator.workspace import Workspace
@@ -27,7 +27,7 @@ def train(
     """Train a run, or resume it. With no name, one is made from the recipe, its settings and the data."""
     dataset = Dataset(workspace.dataset(data))
     spec = resolve_spec(recipe, settings, dataset, report)
-    name = run_name(name, recipe, spec, settings, workspace)
+    name, spec = named_spec(name, recipe, recipe, spec, settings, workspace)
     if dry_run:
         Run.find_or_new(workspace.run(name), recipe, data, spec)
         return plan_of(name, recipe, [spec], dataset, workspace, "score" if score else None)

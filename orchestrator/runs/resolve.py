@@ -1,13 +1,14 @@
 """From a recipe, settings and a dataset to the full description of a model."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from data_prep.dataset.reader import Dataset
 from data_prep.errors import UserError
 from data_prep.events import Note, Reporter
 from data_prep.serialization import digest_of
-from orchestrator.runs.results import RUN_FILE, require_same
+from orchestrator.runs.results import require_same
 from orchestrator.runs.run import lacked_keys
 from orchestrator.runs.stages import largest_batch
 from orchestrator.workspace import Workspace, as_name
@@ -16,17 +17,21 @@ from wsl_models.methods.registry import find_method, find_recipe
 from wsl_models.spec import ModelSpec
 
 
-def run_name(given: str | None, prefix: str, spec: ModelSpec, settings: Mapping[str, Any], workspace: Workspace) -> str:
-    """By default, the prefix and a hash. A run that was stored before some keys were added is found without them."""
-    identity, added = spec.config.identity(), spec.config.added
+def named_spec(
+    given: str | None, prefix: str, recipe: str, spec: ModelSpec, settings: Mapping[str, Any], workspace: Workspace
+) -> tuple[str, ModelSpec]:
+    """The default name is the prefix and a hash. A run stored before some keys were added keeps its old defaults."""
+    untyped = {key: value for key, value in find_recipe(recipe).former.items() if key not in settings}
+    former, added = replace(spec, config=spec.config.changed(untyped)), spec.config.added
     if given:
-        typed = lacked_keys(workspace.run(given), spec) & settings.keys()
+        typed = (lacked := lacked_keys(workspace.run(given), spec.config)) & settings.keys()
+        identity = spec.config.identity()
         require_same(f"The run {given!r}", {key: added[key] for key in typed}, {key: identity[key] for key in typed})
-        return given
-    earlier = {key: value for key, value in identity.items() if key not in added or key in settings}
+        return given, former if lacked else spec
+    earlier = {key: value for key, value in former.config.identity().items() if key not in added or key in settings}
     start = as_name(prefix.rpartition(":")[2])
-    new, old = (f"{start}-{digest_of([some, spec.dataset_digest])[:8]}" for some in (identity, earlier))
-    return old if (workspace.run(old) / RUN_FILE).exists() else new
+    new, old = (f"{start}-{digest_of([some, spec.dataset_digest])[:8]}" for some in (spec.config.identity(), earlier))
+    return (old, former) if lacked_keys(workspace.run(old), spec.config) else (new, spec)
 
 
 def resolve_spec(

@@ -12,13 +12,14 @@ from orchestrator.runs import config_file
 from orchestrator.runs.results import FORMAT_VERSION, read_run, require_same
 from orchestrator.runs.results import RUN_FILE as FILE
 from orchestrator.workspace import Workspace
+from wsl_models.config import RunConfig
 from wsl_models.run import RunFiles, read_spec
 from wsl_models.spec import ModelSpec
 
 
-def lacked_keys(folder: Location, spec: ModelSpec) -> set[str]:
-    is_there = spec.config.added and (folder / FILE).exists()
-    return spec.config.added.keys() - read_run(folder)["config"].keys() if is_there else set()
+def lacked_keys(folder: Location, config: RunConfig) -> set[str]:
+    is_there = config.added and (folder / FILE).exists()
+    return config.added.keys() - read_run(folder)["config"].keys() if is_there else set()
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,6 @@ class Run:
         old = cls.load(folder)
         if old.spec.dataset_digest != spec.dataset_digest:
             raise UserError(f"The run {folder.name!r} was made with another dataset. Choose another --name.")
-        spec = replace(
-            spec, config=spec.config.changed({key: spec.config.added[key] for key in lacked_keys(folder, spec)})
-        )
         require_same(f"The run {folder.name!r}", old.spec.config.identity(), spec.config.identity())
         return cls(folder, old.id, old.recipe, dataset, replace(spec, backbone=old.spec.backbone))
 
@@ -70,7 +68,7 @@ class Run:
         """A run that lacked some keys goes on lacking them, so that its own command still finds it."""
         metadata = {"format_version": FORMAT_VERSION, "id": self.id, "recipe": self.recipe, "dataset": self.dataset}
         content: dict[str, Any] = metadata | self.spec.metadata()
-        for key in lacked_keys(self.folder, self.spec):
+        for key in lacked_keys(self.folder, self.spec.config):
             del content["config"][key]
         (self.folder / FILE).write(json.dumps(content, indent=1).encode())
         self.save_settings()

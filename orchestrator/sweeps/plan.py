@@ -8,7 +8,7 @@ from data_prep.dataset.reader import Dataset
 from data_prep.errors import UserError
 from data_prep.events import Reporter, silent
 from orchestrator.runs.resolve import resolve_spec
-from orchestrator.runs.run import Run
+from orchestrator.runs.run import Run, lacked_keys
 from orchestrator.sweeps.record import SweepRecord, Trial
 from orchestrator.sweeps.space import Params, Point, Space, settings_of
 from orchestrator.workspace import Workspace, as_name
@@ -58,6 +58,9 @@ class SweepPlan:
         self.definition = {"recipe": recipe, "digest": dataset.manifest.digest, "asha": options.asha} | space.identity()
         self.record = SweepRecord.find_or_new(self.folder, self.definition, self.metric)
         self._backbones: dict[str, backbone.BackboneInfo] = {}
+        found, runs = find_recipe(recipe), (workspace.run(trial.run) for trial in self.record.trials)
+        self._former = found.former if any(lacked_keys(run, found.config) for run in runs) else {}
+        """A stored sweep's new trials have the defaults of its old ones."""
 
     @property
     def total(self) -> int:
@@ -70,7 +73,8 @@ class SweepPlan:
         return self._backbones[name]
 
     def spec(self, point: Point, seed: str, report: Reporter = silent) -> ModelSpec:
-        return resolve_spec(self.recipe, self.space.settings(point, seed), self.dataset, report, self._describe)
+        settings = self._former | self.space.settings(point, seed)
+        return resolve_spec(self.recipe, settings, self.dataset, report, self._describe)
 
     @functools.cached_property
     def units(self) -> dict[str, int]:

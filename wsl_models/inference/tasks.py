@@ -61,7 +61,10 @@ class SegmentationPipeline[Config: RunConfig, Model: TrainableModel](Pipeline[Co
         if photo is not None and self.spec.config.refines:
             half = max(size[0] // 2, 1), max(size[1] // 2, 1)
             maps_KHW = torch.cat([resize(stack, half[::-1]) for stack in stacks])
-            stacks = refine(as_image(photo, half, maps_KHW), maps_KHW).split(list(map(len, stacks)))
+            refined_KHW = refine(as_image(photo, half, maps_KHW), maps_KHW)
+            stacks = maps_KHW.lerp_(refined_KHW, getattr(self.spec.config, "refined_share", 1)).split(
+                list(map(len, stacks))
+            )
         return [stack if stack.shape[1:] == size[::-1] else resize(stack, size[::-1]) for stack in stacks]
 
     def class_maps(

@@ -27,6 +27,11 @@ class Recipe:
         """The config for a dataset, with notes for the user."""
         return self.config.changed(settings), []
 
+    @property
+    def former(self) -> dict[str, Any]:
+        """The defaults of stored runs that lack the config's `added` keys."""
+        return dict(self.config.added)
+
     def differences(self, dataset: Dataset) -> list[str]:
         """Notes on why a dataset's scores cannot be set beside the paper's."""
         if not self.paper_images:
@@ -50,8 +55,12 @@ class Recipe:
 class SmallCropRecipe(Recipe):
     """Its `crop` is for whole images on its own backbone. The method's default suits `resize` and other patch sizes."""
 
+    @property
+    def former(self) -> dict[str, Any]:
+        return super().former | {"crop": type(self.config).model_fields["crop"].default}
+
     def configure(self, settings: Mapping[str, Any], classes: int) -> tuple[RunConfig, list[str]]:
         if "crop" in settings or not (typed := sorted({"backbone", "features", "resize", "views"} & settings.keys())):
             return self.config.changed(settings), []
-        crop = type(self.config).model_fields["crop"].default
+        crop = self.former["crop"]
         return self.config.changed({"crop": crop, **settings}), [f"crop is {crop}, since {typed[0]} is set."]

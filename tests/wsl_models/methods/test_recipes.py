@@ -35,13 +35,13 @@ def test_ltg_recipes_have_the_published_values():
 def test_no_papers_recipe_is_quantised_unless_asked():
     recipes = all_recipes()
 
-    assert {name for name, recipe in recipes.items() if recipe.config.quantizes} == {"trilite", "segment"}
+    assert {name for name, recipe in recipes.items() if recipe.config.quantizes} == {"trilite", "segment", "detect"}
     assert recipes["trilite_cub"].config.changed({"precision": "int8"}).precision == "int8"
     with pytest.raises(UserError, match="for frozen backbones"):
         recipes["ltg_voc"].config.changed({"precision": "int8"})
 
 
-@pytest.mark.parametrize(("name", "small", "usual"), [("trilite", 196, 224), ("segment", 252, 336)])
+@pytest.mark.parametrize(("name", "small", "usual"), [("trilite", 196, 224), ("segment", 224, 336)])
 def test_the_small_crop_is_only_for_whole_images_on_dinov2(name, small, usual):
     each = ({}, {"seed": 1}, {"backbone": "dino"}, {"views": 2}, {"features": "live"}, {"views": 2, "crop": 112})
 

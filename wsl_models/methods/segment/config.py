@@ -1,4 +1,4 @@
-"""The settings of the `segment` recipe."""
+"""The settings of the `segment` method."""
 
 from typing import ClassVar
 
@@ -9,6 +9,7 @@ from wsl_models.config import MAX_SIDE, FrozenConfig, Scales, in_whole_patches
 
 class SegmentConfig(FrozenConfig):
     changeable: ClassVar = {**FrozenConfig.changeable, "test_scales": "export", "refine": "predict"}
+    added: ClassVar = {**FrozenConfig.added, "refined_share": 1}
 
     method: str = "segment"
     batch_size: int = Field(default=32, ge=1, description="Images a step, over all workers")
@@ -24,6 +25,9 @@ class SegmentConfig(FrozenConfig):
     rounds: int = Field(default=3, ge=0, le=20, description="Rounds in which the decoder learns from its own labels")
     test_scales: Scales = Field(default=(1,), description="Multiples of test_size that predictions are averaged over")
     refine: bool = Field(default=True, description="Refine predictions and pseudo-labels with PAR")
+    refined_share: float = Field(
+        default=1, gt=0, le=1, description="Of a refined map; the rest is unrefined, and keeps thin parts"
+    )
 
     def test_sides(self, patch: int) -> list[int]:
         return sorted({in_whole_patches(self.test_size * scale, patch) for scale in self.test_scales})
