@@ -18,8 +18,8 @@ NAME = "model"
 
 def _requirements() -> list[str]:
     """Ours, without the project itself: the model holds its code, and an index's `wslab` would be a stranger's."""
-    wanted = ["filelock", "huggingface-hub", "numpy", "opencv-python-headless", "pillow", "pillow-heif", "psutil"]
-    wanted += ["pyarrow", "pycocotools", "pydantic", "pyyaml", "safetensors", "timm", "torch"]
+    wanted = ["filelock", "huggingface-hub", "numba", "numpy", "opencv-python-headless", "pillow", "pillow-heif"]
+    wanted += ["psutil", "pyarrow", "pycocotools", "pydantic", "pyyaml", "safetensors", "timm", "torch"]
     return [
         f"{name}=={found.version.partition('+')[0]}" for name in wanted for found in metadata.distributions(name=name)
     ]

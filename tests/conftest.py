@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -19,6 +20,7 @@ from tests.helpers import ROOT, SMALL, as_settings, packed, spec_for, voc_files,
 from tests.services import isolated_environment
 from wsl_models.runtime.process import limit_spinning
 
+gc.set_threshold(50_000)  # As the command does.
 limit_spinning()  # For the processes that run the tests side by side.
 if not os.environ.get("WSLAB_TEST_GPU"):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The other tests' workers and tolerances are those of a CPU.

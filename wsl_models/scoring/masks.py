@@ -24,6 +24,9 @@ from wsl_models.runtime.distributed import core_map
 from wsl_models.scoring import pictures
 from wsl_models.scoring.base import Outputs, Scorer
 
+FEW_CLASSES = 100
+"""Up to this many, each core can hold an image's probabilities."""
+
 
 class _Labelled(NamedTuple):
     """All that leaves the device. An image's probabilities, 100 MB on COCO, stay there."""
@@ -108,7 +111,7 @@ def score_masks(pipeline: SegmentationPipeline, context: RunContext, split: Spli
     tagged = pipeline.with_tags(batches, split, rows)
     both = ((pipeline.predict(views).maps_BKHW, pipeline.predict(views, tags).maps_BKHW) for views, tags in tagged)
     results, nothing = (pair for maps in both for pair in zip(*maps, strict=True)), MaskCounts.empty(len(names))
-    mapper: Mapper = core_map if group.has_a_core_each(len(rows)) else map
+    mapper: Mapper = core_map if group.has_a_core_each(len(rows)) and len(names) <= FEW_CLASSES else map
     known = zip(thread_map(read, rows.tolist(), group.loaders), results, strict=True)
     labelled = mapper(lambda item: label(*item), known)
     each = thread_map(count_and_write, labelled, IO_THREADS if everything else group.loaders)

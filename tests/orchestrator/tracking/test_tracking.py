@@ -9,6 +9,7 @@ import sqlite3
 import threading
 
 import pytest
+import torch
 
 from benchmarks.services import mlflow_server
 from data_prep.errors import Stopped, UserError
@@ -20,6 +21,7 @@ from orchestrator.tracking.address import without_secrets
 from orchestrator.tracking.store import open_for_runs
 from orchestrator.workspace import Workspace
 from tests.helpers import SMALL, Recorder, run_wslab, stop_after, tracked_runs
+from wsl_models.runtime.devices import precision_on
 
 PASSWORD = "a-long-password"
 
@@ -194,7 +196,7 @@ def test_scoring_later_logs_no_step_twice_and_says_what_was_used(cli, tiny_datas
 
     assert sorted(point.step for point in client.get_metric_history(tracked.info.run_id, "loss")) == [1, 2, 3]
     assert (tracked.data.params["batch_size"], tracked.data.tags["wslab.used.batch_size"]) == ("99", "23")
-    assert tracked.data.tags["wslab.used.precision"] in ("fp32", "bf16")
+    assert tracked.data.tags["wslab.used.precision"] == precision_on(torch.device("cpu"), quantize=True)
 
 
 def test_a_moved_workspace_takes_its_artifacts_along(cli, start, tiny_dataset, small, tmp_path, monkeypatch):

@@ -44,7 +44,9 @@ def test_every_method_keeps_its_tensors_on_their_device(tiny_voc, tiny_backbone,
             variants[" in fp16"]["features"] = "live"
             variants[" from disk"] = {"feature_bits": 8}
         for name, settings in variants.items():
-            specs[method + name] = small_spec(method, tiny_voc, tiny_backbone, checkpoint_seconds=0, **settings)
+            specs[method + name] = small_spec(
+                method, tiny_voc, tiny_backbone, checkpoint_seconds=0, steps=5, **settings
+            )
     (found,) = on_ranks(1, tmp_path, on_the_pretend_device, specs, tiny_voc, tmp_path / "device")
 
     for method in METHODS:
