@@ -10,7 +10,7 @@ from PIL import Image
 from wsl_models.instances.evidence import PIXELS_A_PATCH, Box, Piece
 
 FINE, COARSE = 448, 224
-"""Sides in pixels. The whole photo gets a fine look, which costs four coarse ones."""
+"""Sides in pixels. The first look at a photo is fine, and costs four of the others."""
 CONTEXT = 3
 """A close-up's sides over its piece's."""
 LEAST_SIDES = (6, 9, 13)
@@ -42,7 +42,7 @@ class CloseUp(NamedTuple):
         return bool(large and padded.min() >= -1e-9 and padded.max() <= 1 + 1e-9)
 
 
-def _plan(pieces: Sequence[Piece], least: int, fine_first: bool) -> list[CloseUp]:
+def _plan(pieces: Sequence[Piece], least: int) -> list[CloseUp]:
     patch, planned = PIXELS_A_PATCH / np.array(pieces[0].scores.shape[::-1]), list[CloseUp]()
     for piece in pieces:
         spans = (piece.box[2:] - piece.box[:2]) / patch
@@ -51,16 +51,15 @@ def _plan(pieces: Sequence[Piece], least: int, fine_first: bool) -> list[CloseUp
         box = WHOLE if sides.prod() > MAX_AREA else np.r_[corner, corner + sides]
         shared = next((one for one in planned if one.box is box or one.shows(piece, patch)), None)
         if shared is None:
-            fine = box is WHOLE or (fine_first and not planned)
-            planned.append(shared := CloseUp(box, FINE if fine else COARSE, []))
+            planned.append(shared := CloseUp(box, FINE if box is WHOLE or not planned else COARSE, []))
         shared.pieces.append(piece)
     return planned
 
 
-def plan_close_ups(pieces: Sequence[Piece], fine_first: bool) -> list[CloseUp]:
+def plan_close_ups(pieces: Sequence[Piece]) -> list[CloseUp]:
     """For pieces in the order of their importance. Those that get no close-up are seen in the whole photo."""
     for least in LEAST_SIDES:
-        planned = _plan(pieces, least, fine_first) if pieces else []
+        planned = _plan(pieces, least) if pieces else []
         if sum((one.side / COARSE) ** 2 for one in planned) <= (FINE / COARSE) ** 2 + MAX_COARSE:
             return planned
     close = [one._replace(side=COARSE) for one in planned if one.box is not WHOLE][:MAX_COARSE]

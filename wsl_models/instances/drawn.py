@@ -65,7 +65,7 @@ def proposals_in(sam: Sam, photo: Photo, boxes: Sequence[Box], grid: tuple[int, 
     """For each box, the mask of SAM's that fills it best. `grid` is of the photo's patches."""
     blank = np.zeros([PIXELS_A_PATCH * side for side in grid], np.float32)
     pieces, image, found = [Piece(blank > 0, box, blank) for box in boxes], Image.fromarray(photo), {}
-    for close_up in plan_close_ups(pieces, fine_first=True):
+    for close_up in plan_close_ups(pieces):
         embedding = sam.embed(close_up.pixels(image))
         for first in range(0, len(close_up.pieces), PROMPTS_A_CALL):
             some = close_up.pieces[first : first + PROMPTS_A_CALL]

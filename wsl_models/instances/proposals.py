@@ -202,8 +202,7 @@ def _look(sam: Sam, photo: Image.Image, close_up: CloseUp) -> Iterator[Proposal]
 
 def propose(sam: Sam, photo: Photo, each: Sequence[Evidence]) -> list[Proposal]:
     """They belong to no class. Every class's strongest piece comes before any class's second."""
-    has_subject = any(evidence.extent is None for evidence in each)
     in_turns = itertools.zip_longest(*(pieces(evidence.scores) for evidence in each))
-    close_ups = plan_close_ups([piece for turn in in_turns for piece in turn if piece], fine_first=has_subject)
+    close_ups = plan_close_ups([piece for turn in in_turns for piece in turn if piece])
     image = Image.fromarray(photo)
     return [proposal for close_up in close_ups for proposal in _look(sam, image, close_up)]

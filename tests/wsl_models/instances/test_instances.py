@@ -29,10 +29,10 @@ def find_instances(sam, photo, size, evidence, units):
     return Choice.of(evidence, propose(sam, photo, [evidence]), units, None).instances(size)
 
 
-@given(spots, st.booleans())
-def test_every_piece_lies_in_one_close_up_and_their_cost_is_bounded(each, fine_first):
+@given(spots)
+def test_every_piece_lies_in_one_close_up_and_their_cost_is_bounded(each):
     found = pieces(drawn(each))
-    planned = plan_close_ups(found, fine_first)
+    planned = plan_close_ups(found)
 
     assert sorted(id(piece) for one in planned for piece in one.pieces) == sorted(map(id, found))
     assert sum(one.side**2 for one in planned) <= FINE**2 + MAX_COARSE * COARSE**2

@@ -35,7 +35,7 @@ def test_ltg_recipes_have_the_published_values():
 def test_no_papers_recipe_is_quantised_unless_asked():
     recipes = all_recipes()
 
-    assert {name for name, recipe in recipes.items() if recipe.config.quantizes} == {"trilite", "segment", "detect"}
+    assert {name for name, recipe in recipes.items() if recipe.config.quantizes} == {"trilite", "segment"}
     assert recipes["trilite_cub"].config.changed({"precision": "int8"}).precision == "int8"
     with pytest.raises(UserError, match="for frozen backbones"):
         recipes["ltg_voc"].config.changed({"precision": "int8"})

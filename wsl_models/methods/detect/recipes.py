@@ -17,4 +17,4 @@ class OneSizeRecipe(Recipe):
 
 
 SUMMARY = "Separate objects in any kind of photo, from tags alone, with edges from SAM 2"
-RECIPES = {"detect": OneSizeRecipe(SUMMARY, DetectConfig(quantize=True), labels=True)}
+RECIPES = {"detect": OneSizeRecipe(SUMMARY, DetectConfig(), labels=True)}
