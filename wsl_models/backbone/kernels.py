@@ -51,7 +51,7 @@ def speed_up_blocks(blocks: Any, precision: Precision) -> None:
                     values.data = (values.data.t() * scale).t()
             block.ls1 = block.ls2 = nn.Identity()
         if own == "int8":
-            balance(block.norm1, attention.qkv)
+            balance(block.norm1, attention.qkv, *filter(None, [getattr(attention, "gate", None)]))
             balance(block.norm2, mlp.fc1)
         gelu = getattr(mlp.act, "approximate", None) == "none"
         mlp.fc1, mlp.act = quicker_linear(mlp.fc1, gelu, own), nn.Identity() if gelu else mlp.act

@@ -5,7 +5,7 @@ B windows, P prompts, T prompt tokens, N image tokens, H heads, D a head's width
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,7 @@ from wsl_models.backbone.kernels import quicker_linear
 from wsl_models.runtime.devices import Precision
 
 MIN_INT8_WIDTH = 384
-"""Narrower blocks save little time, and would add half of the error."""
+"""Narrower blocks add the most error."""
 
 
 class _NoPositions(nn.Module):
@@ -26,56 +26,43 @@ class _NoPositions(nn.Module):
         return torch.empty(0, 0, 0, 0)
 
 
+def _by_head(layer: Any, values: Tensor, dim: int = 0) -> Tensor:
+    return values.unflatten(dim, (layer.num_attention_heads, -1))
+
+
 def _window_attention(layer: Any, hidden_states: Tensor, **_: Any) -> Tensor:
     """The layer's own also makes the whole attention matrix, and never uses it."""
     queries, keys, values = layer.qkv(hidden_states).unflatten(3, (3, -1)).unbind(3)
     if layer.query_stride:
-        queries = functional.max_pool2d(
-            queries.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last), layer.query_stride
-        ).permute(0, 2, 3, 1)
-    each_BHND = (
-        x.flatten(1, 2).unflatten(2, (layer.num_attention_heads, -1)).transpose(1, 2) for x in (queries, keys, values)
-    )
-    attended: Tensor = layer.proj(
-        functional.scaled_dot_product_attention(*each_BHND).transpose(1, 2).reshape(queries.shape)
-    )
-    return attended
+        queries = functional.max_pool2d(queries.contiguous().permute(0, 3, 1, 2), layer.query_stride).permute(
+            0, 2, 3, 1
+        )
+    each_BHND = (_by_head(layer, each.flatten(1, 2), 2).transpose(1, 2) for each in (queries, keys, values))
+    attended_BHND = functional.scaled_dot_product_attention(*each_BHND)
+    return cast(Tensor, layer.proj(attended_BHND.transpose(1, 2).reshape(queries.shape)))
 
 
-def _through(tokens: Tensor, weight_HDC: Tensor) -> Tensor:
-    """P, H times T, C."""
-    return torch.einsum("pthd,hdc->phtc", tokens.flatten(0, 1).unflatten(2, weight_HDC.shape[:2]), weight_HDC).flatten(
-        1, 2
-    )
-
-
-def _heads(layer: Any, weight: Tensor) -> Tensor:
-    return weight.unflatten(0, (layer.num_attention_heads, -1))
+def _through(layer: Any, tokens: Tensor, weight: Tensor) -> Tensor:
+    """Each head's part of each token, times that head's rows of a weight: P, H times T, C."""
+    tokens_PTHD = _by_head(layer, tokens.flatten(0, 1), 2)
+    return torch.einsum("pthd,hdc->phtc", tokens_PTHD, _by_head(layer, weight)).flatten(1, 2)
 
 
 def _prompts_to_image(layer: Any, query: Tensor, key: Tensor, value: Tensor, **_: Any) -> tuple[Tensor, None]:
     """The image's projections are applied to a prompt's few tokens instead, which halves the work."""
-    weights = (
-        _through(layer.q_proj(query) * layer.scaling, _heads(layer, layer.k_proj.weight)) @ key.flatten(0, 1).mT
-    ).softmax(2)
-    seen_PHTC = (weights @ value.flatten(0, 1)).unflatten(1, (layer.num_attention_heads, -1))
-    seen_PTHD = torch.einsum("phtc,hdc->pthd", seen_PHTC, _heads(layer, layer.v_proj.weight))
+    logits = _through(layer, layer.q_proj(query) * layer.scaling, layer.k_proj.weight) @ key.flatten(0, 1).mT
+    seen_PHTC = _by_head(layer, logits.softmax(dim=2) @ value.flatten(0, 1), 1)
+    seen_PTHD = torch.einsum("phtc,hdc->pthd", seen_PHTC, _by_head(layer, layer.v_proj.weight))
     return layer.o_proj(seen_PTHD.flatten(2) + layer.v_proj.bias).view(query.shape), None
 
 
 def _image_to_prompts(layer: Any, query: Tensor, key: Tensor, value: Tensor, **_: Any) -> tuple[Tensor, None]:
-    """Likewise."""
-    keys = layer.k_proj(key) * layer.scaling
-    bias, weight = (_through(keys, _heads(layer, x)) for x in (layer.q_proj.bias[:, None], layer.q_proj.weight))
-    weights_PHTN = (
-        torch.baddbmm(bias, weight, query.flatten(0, 1).mT).unflatten(1, (layer.num_attention_heads, -1)).softmax(2)
-    )
-    # Each head's weights add up to 1, so the heads can share out the bias.
-    values = (
-        _through(layer.v_proj(value), _heads(layer, layer.o_proj.weight.T))
-        + layer.o_proj.bias / layer.num_attention_heads
-    )
-    return (weights_PHTN.flatten(1, 2).mT @ values).view(query.shape), None
+    """Likewise. Each head's weights add up to 1, so the heads can share out the last bias."""
+    keys, values = layer.k_proj(key) * layer.scaling, _through(layer, layer.v_proj(value), layer.o_proj.weight.T)
+    bias, weight = _through(layer, keys, layer.q_proj.bias[:, None]), _through(layer, keys, layer.q_proj.weight)
+    weights_PHTN = _by_head(layer, torch.baddbmm(bias, weight, query.flatten(0, 1).mT), 1).softmax(dim=2)
+    outputs_PNC = weights_PHTN.flatten(1, 2).mT @ (values + layer.o_proj.bias / layer.num_attention_heads)
+    return outputs_PNC.view(query.shape), None
 
 
 def _speed_up_linear_layers(block: Any, precision: Precision) -> None:
@@ -86,10 +73,8 @@ def _speed_up_linear_layers(block: Any, precision: Precision) -> None:
         balance(block.layer_norm1, attention.qkv, *skips)
         balance(block.layer_norm2, mlp.proj_in)
     gelu = attention.config.hidden_act == "gelu"
-    mlp.proj_in, mlp.activation = (
-        quicker_linear(mlp.proj_in, gelu, precision),
-        nn.Identity() if gelu else mlp.activation,
-    )
+    mlp.proj_in = quicker_linear(mlp.proj_in, gelu, precision)
+    mlp.activation = nn.Identity() if gelu else mlp.activation
     attention.qkv, attention.proj, mlp.proj_out = (
         quicker_linear(linear, False, precision) for linear in (attention.qkv, attention.proj, mlp.proj_out)
     )

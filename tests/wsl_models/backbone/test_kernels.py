@@ -62,6 +62,22 @@ def test_int8_tokens_are_close_to_timms_in_any_batch():
     assert error(quick(images[:1]), tokens[:1]) < error(tokens, backbone.Encoder(info)(images))
 
 
+@needs_int8
+@pytest.mark.parametrize("gated", [False, True])
+def test_int8_blocks_keep_their_results_with_uneven_norms(gated):
+    from timm.layers import Attention
+    from timm.models.vision_transformer import Block
+
+    torch.manual_seed(0)
+    blocks = torch.nn.Sequential(*(Block(64, 2, init_values=2) for _ in range(2))).requires_grad_(False)
+    blocks[1].attn = Attention(64, 2, gated=gated).requires_grad_(False)
+    blocks[1].norm1.weight.uniform_(0.1, 8)
+    true = blocks(tokens := torch.randn(2, 9, 64))
+    kernels.speed_up_blocks(blocks, "int8")
+
+    assert 0 < error(blocks(tokens), true) < 0.05
+
+
 @settings(max_examples=12)
 @given(st.integers(0, 1000), st.booleans(), st.booleans())
 def test_attention_as_products_is_torchs(seed, overflowing, gradient):
