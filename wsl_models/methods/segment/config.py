@@ -9,7 +9,7 @@ from wsl_models.config import MAX_SIDE, FrozenConfig, Scales, in_whole_patches
 
 class SegmentConfig(FrozenConfig):
     changeable: ClassVar = {**FrozenConfig.changeable, "test_scales": "export", "refine": "predict"}
-    added: ClassVar = {**FrozenConfig.added, "refined_share": 1}
+    added: ClassVar = {**FrozenConfig.added, "refined_share": 1, "damping": 1}
 
     method: str = "segment"
     batch_size: int = Field(default=32, ge=1, description="Images a step, over all workers")
@@ -23,6 +23,7 @@ class SegmentConfig(FrozenConfig):
     low_threshold: float = Field(default=0.25, gt=0, lt=1, description="Seed under which a patch is background")
     high_threshold: float = Field(default=0.42, gt=0, lt=1, description="Seed over which a patch is its class")
     rounds: int = Field(default=3, ge=0, le=20, description="Rounds in which the decoder learns from its own labels")
+    damping: float = Field(default=1, ge=0, description="How sharply a prediction damps classes that seem absent")
     test_scales: Scales = Field(default=(1,), description="Multiples of test_size that predictions are averaged over")
     refine: bool = Field(default=True, description="Refine predictions and pseudo-labels with PAR")
     refined_share: float = Field(

@@ -24,7 +24,7 @@ TOP_SHARE = 1 / 24
 LINEAR_RATE_FACTOR, LINEAR_DECAY, LINEAR_GAIN, LINEAR_BIAS = 7, 0.3, 4, -3
 DECODER_WIDTH, DECODER_GAIN, DROPOUT = 256, 10, 0.1
 SURE = 0.25
-"""A class that the whole image is less likely than this to hold is damped in proportion."""
+"""A class that the whole image is less likely than this to hold is damped, in proportion to a power of that."""
 
 
 def seed_targets(seeds_BNC: Tensor, low: float, high: float) -> Tensor:
@@ -120,7 +120,8 @@ class Segmenter(TrainableModel):
         believed_BNK = (believed_BNK + affinity(units_BND, self.bf16) @ believed_BNK) / 2
         logits_BC = torch.stack(self._tag_logits(inputs[:, 0], units_BND)).mean(dim=0)
         if tags_BC is None:
-            gate_B1K = functional.pad((logits_BC.sigmoid() / SURE).clamp(max=1), (1, 0), value=1)[:, None]
+            gate_BC = (logits_BC.sigmoid() / SURE).clamp(max=1) ** self.config.damping
+            gate_B1K = functional.pad(gate_BC, (1, 0), value=1)[:, None]
             believed_BNK = functional.normalize(believed_BNK * gate_B1K, p=1, dim=-1)
         maps_BKHW = believed_BNK.mT.unflatten(2, grid)
         return Prediction(maps_BKHW, logits_BC.sigmoid(), logits_BC, inputs[:, 0, :-1], units_BND.unflatten(1, grid))
