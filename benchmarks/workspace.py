@@ -27,8 +27,6 @@ COMMANDS = (
     "train trilite --data demo --config workspace/runs/first/config.yaml seed=1",
     "eval workspace/runs/run-1 --maps maps --save saved",
     "score --data demo --maps maps --save theirs",
-    "export first --out first.onnx",
-    "doctor",
     "rm run-0 --yes",
     "rm run-1?? --caches --yes",
 )
