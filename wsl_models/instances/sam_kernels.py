@@ -37,8 +37,8 @@ def _window_attention(layer: Any, hidden_states: Tensor, **_: Any) -> Tensor:
         queries = functional.max_pool2d(queries.contiguous().permute(0, 3, 1, 2), layer.query_stride).permute(
             0, 2, 3, 1
         )
-    each_BHND = (_by_head(layer, each.flatten(1, 2), 2).transpose(1, 2) for each in (queries, keys, values))
-    attended_BHND = functional.scaled_dot_product_attention(*each_BHND)
+    each_BHND = [_by_head(layer, each.flatten(1, 2), 2).transpose(1, 2) for each in (queries, keys, values)]
+    attended_BHND = functional.scaled_dot_product_attention(each_BHND[0], each_BHND[1], each_BHND[2])
     return cast(Tensor, layer.proj(attended_BHND.transpose(1, 2).reshape(queries.shape)))
 
 
