@@ -57,9 +57,8 @@ class Stages:
         """With `classes`, the model has that many, though the photos show only their own."""
         manifest = self.dataset.manifest
         entries = [ClassEntry(name=str(at), id=str(at)) for at in range(classes)] if classes else manifest.classes
-        config = TriLiteMethod.resolve_config(TriLiteConfig(quantize=True).changed(settings), self.dataset, self.info)[
-            0
-        ]
+        asked = TriLiteConfig(quantize=True).changed(settings)
+        config = TriLiteMethod.resolve_config(asked, self.dataset, self.info)[0]
         context = RunContext(self.dataset, self.folder / "features", WorkerGroup(self.device), silent)
         return TriLiteMethod(ModelSpec(config, entries, self.info, manifest.digest), context)
 

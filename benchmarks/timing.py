@@ -61,13 +61,9 @@ def _memory(process: psutil.Process) -> int:
 
 def run_wslab(*arguments: object, checkout: Path | None = None) -> Cost:
     """Run a command as a user would, perhaps with another version's code."""
-    return run_python("-m", "orchestrator", *arguments, folder=checkout)
-
-
-def run_python(*arguments: object, folder: Path | None = None) -> Cost:
-    command, peak, began = [sys.executable, *map(str, arguments)], 0, time.perf_counter()
+    command, peak, began = [sys.executable, "-m", "orchestrator", *map(str, arguments)], 0, time.perf_counter()
     with tempfile.TemporaryFile("w+") as output:
-        process = psutil.Popen(command, stdout=output, stderr=output, cwd=folder)
+        process = psutil.Popen(command, stdout=output, stderr=output, cwd=checkout)
         for tick in range(sys.maxsize):
             if process.poll() is not None:
                 break
