@@ -1,7 +1,6 @@
 """The feature caches that a run will want, worked out before it has any worker."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import get_args
 
 import torch
@@ -27,11 +26,7 @@ class FeaturePlan:
         self._precisions: dict[tuple[str, bool], Precision] = {}
 
     def _method_at(self, spec: ModelSpec, precision: Precision) -> Method:
-        """This machine need not be able to run it."""
-        config = spec.config.changed({"precision": "fp32"})
-        method = find_method(config.method)(replace(spec, config=config), self._context)
-        method.precision = precision
-        return method
+        return find_method(spec.config.method)(spec, self._context, precision)
 
     def _likely_precision(self, spec: ModelSpec) -> Precision:
         """A cluster's workers may not be there to ask. If they have begun a cache, it tells."""

@@ -64,9 +64,10 @@ def skeleton(name: str) -> Any:
             model = timm.create_model(f"local-dir:{name}" if Path(name).is_absolute() else name, dynamic_img_size=True)
     except TypeError, ValueError, RuntimeError, FileNotFoundError:
         model = None
-    if not isinstance(model, timm.models.VisionTransformer) or model.cls_token is None:
+    is_vit = isinstance(model, timm.models.VisionTransformer) and model.cls_token is not None
+    if not (is_vit and hasattr(getattr(model.blocks[-1], "attn", None), "qkv")):
         raise UserError(
-            f"The backbone {name!r} is not a timm ViT with a class token. "
+            f"The backbone {name!r} is not a timm ViT with a class token and plain attention. "
             f"Use {', '.join(ALIASES)}, such a model's timm name, or a folder with its {CONFIG} and {WEIGHTS}."
         )
     return model

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from wsl_models.runtime import torch_internals
 from wsl_models.runtime.devices import Precision
 from wsl_models.runtime.torch_internals import PackedLinear
 
+FIRST_LAYERS = ("qkv", "gate", "fc1", "fc1_g", "fc1_x")
 MAX_WEIGHT = 2.0**100
 MAX_ATTENTION_BYTES = 28_000_000
 """Of the matrices made at once. Larger blocks would come fresh from the system each time, and miss the cache."""
@@ -27,8 +28,7 @@ def onednn_is_faster(bf16: bool) -> bool:
     return not bf16 or torch_internals.onednn_has_bf16()
 
 
-def quicker_linear(linear: nn.Linear, gelu: bool, precision: Precision) -> nn.Module:
-    """For a CPU. With `gelu`, it applies that too."""
+def _quicker_linear(linear: nn.Linear, gelu: bool, precision: Precision) -> nn.Module:
     if precision == "int8":
         return Int8Linear(linear, gelu)
     if precision != "fp16" and onednn_is_faster(precision == "bf16"):
@@ -36,28 +36,40 @@ def quicker_linear(linear: nn.Linear, gelu: bool, precision: Precision) -> nn.Mo
     return nn.Sequential(linear, nn.GELU()) if gelu else linear
 
 
+def speed_up_layers(
+    block: Any, precision: Precision, readers: Mapping[nn.Module, Sequence[nn.Linear]], before_gelu: nn.Linear | None
+) -> None:
+    """Replace the linear layers of a frozen block's attention and MLP, on a CPU.
+
+    `readers` gives the layers that read each norm. The one `before_gelu` then applies that itself.
+    """
+    for norm, linears in readers.items() if precision == "int8" else ():
+        balance(norm, *linears)
+    for part in (block.attn, block.mlp):
+        for name, layer in list(part.named_children()):
+            if type(layer) is nn.Linear:
+                setattr(part, name, _quicker_linear(layer, layer is before_gelu, precision))
+
+
 def speed_up_blocks(blocks: Any, precision: Precision) -> None:
-    """Frozen ones, on a CPU. The first is never in int8, where it would add two fifths of the error."""
+    """timm's. The first is never in int8, where it would add two fifths of the error."""
     from timm.layers import LayerScale, Mlp
     from timm.models.vision_transformer import Block
 
     for depth, block in enumerate(blocks):
-        if type(block) is not Block or type(block.mlp) is not Mlp:
-            continue
-        attention, mlp, own = block.attn, block.mlp, "fp32" if precision == "int8" and not depth else precision
-        if type(block.ls1) is LayerScale:
-            for last, scale in ((attention.proj, block.ls1.gamma), (mlp.fc2, block.ls2.gamma)):
-                for values in last.parameters():
-                    values.data = (values.data.t() * scale).t()
-            block.ls1 = block.ls2 = nn.Identity()
-        if own == "int8":
-            balance(block.norm1, attention.qkv, *filter(None, [getattr(attention, "gate", None)]))
-            balance(block.norm2, mlp.fc1)
-        gelu = getattr(mlp.act, "approximate", None) == "none"
-        mlp.fc1, mlp.act = quicker_linear(mlp.fc1, gelu, own), nn.Identity() if gelu else mlp.act
-        attention.qkv, attention.proj, mlp.fc2 = (
-            quicker_linear(linear, False, own) for linear in (attention.qkv, attention.proj, mlp.fc2)
-        )
+        attention, mlp, readers = block.attn, block.mlp, {}
+        if type(block) is Block:  # Its norms come before these layers, and its scales after.
+            for norm, part in ((block.norm1, attention), (block.norm2, mlp)):
+                readers[norm] = [layer for name, layer in part.named_children() if name in FIRST_LAYERS]
+            if type(block.ls1) is LayerScale:
+                for last, scale in ((attention.proj, block.ls1.gamma), (mlp.fc2, block.ls2.gamma)):
+                    for values in last.parameters():
+                        values.data = (values.data.t() * scale).t()
+                block.ls1 = block.ls2 = nn.Identity()
+        if gelu := type(mlp) is Mlp and getattr(mlp.act, "approximate", None) == "none":
+            mlp.act = nn.Identity()
+        own = "fp32" if precision == "int8" and not depth else precision
+        speed_up_layers(block, own, readers, mlp.fc1 if gelu else None)
 
 
 def _attend(queries_HND: Tensor, keys_HND: Tensor, values_HND: Tensor) -> Tensor:

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wsl_models.backbone.int8 import balance
-from wsl_models.backbone.kernels import quicker_linear
+from wsl_models.backbone.kernels import speed_up_layers
 from wsl_models.runtime.devices import Precision
 
 MIN_INT8_WIDTH = 384
@@ -65,19 +64,13 @@ def _image_to_prompts(layer: Any, query: Tensor, key: Tensor, value: Tensor, **_
     return outputs_PNC.view(query.shape), None
 
 
-def _speed_up_linear_layers(block: Any, precision: Precision) -> None:
-    attention, mlp, skips = block.attn, block.mlp, [block.proj] if block.dim != block.dim_out else []
-    if precision == "int8" and block.dim < MIN_INT8_WIDTH:
-        precision = "fp32"
-    if precision == "int8":
-        balance(block.layer_norm1, attention.qkv, *skips)
-        balance(block.layer_norm2, mlp.proj_in)
-    gelu = attention.config.hidden_act == "gelu"
-    mlp.proj_in = quicker_linear(mlp.proj_in, gelu, precision)
-    mlp.activation = nn.Identity() if gelu else mlp.activation
-    attention.qkv, attention.proj, mlp.proj_out = (
-        quicker_linear(linear, False, precision) for linear in (attention.qkv, attention.proj, mlp.proj_out)
-    )
+def _speed_up_block(block: Any, precision: Precision) -> None:
+    mlp, skips = block.mlp, [block.proj] if block.dim != block.dim_out else []
+    readers = {block.layer_norm1: [block.attn.qkv, *skips], block.layer_norm2: [mlp.proj_in]}
+    if gelu := block.attn.config.hidden_act == "gelu":
+        mlp.activation = nn.Identity()
+    own = "fp32" if precision == "int8" and block.dim < MIN_INT8_WIDTH else precision
+    speed_up_layers(block, own, readers, mlp.proj_in if gelu else None)
 
 
 def speed_up(model: Any, precision: Precision) -> None:
@@ -93,4 +86,4 @@ def speed_up(model: Any, precision: Precision) -> None:
     for layer, kernel in kernels:
         layer.forward = functools.partial(kernel, layer)
     for block in encoder.blocks if model.device.type == "cpu" else ():
-        _speed_up_linear_layers(block, precision)
+        _speed_up_block(block, precision)

@@ -29,10 +29,11 @@ class Method[Config: RunConfig, Model: TrainableModel](ABC):
     min_epochs: ClassVar[int] = 1
     """With neither `steps` nor `epochs` set, a run lasts the longer of these two."""
 
-    def __init__(self, spec: ModelSpec[Config], context: RunContext) -> None:
+    def __init__(self, spec: ModelSpec[Config], context: RunContext, precision: Precision | None = None) -> None:
+        """Give a `precision` to plan for other workers, whose hardware this machine may lack."""
         self.spec, self.context, self.group = spec, context, context.group
         self.config: Config = spec.config
-        self.precision = spec.precision_for(self.group)
+        self.precision = precision or spec.precision_for(self.group)
         spec.check_sides()
         keep_freed_memory()
         compile_failure(self.group.device)

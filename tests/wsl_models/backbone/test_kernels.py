@@ -64,18 +64,24 @@ def test_int8_tokens_are_close_to_timms_in_any_batch():
 
 @needs_int8
 @pytest.mark.parametrize("gated", [False, True])
-def test_int8_blocks_keep_their_results_with_uneven_norms(gated):
-    from timm.layers import Attention
-    from timm.models.vision_transformer import Block
+@pytest.mark.parametrize(
+    ("block", "mlp"), [("Block", "Mlp"), ("Block", "SwiGLU"), ("Block", "SwiGLUPacked"), ("ResPostBlock", "Mlp")]
+)
+def test_int8_blocks_keep_their_results_with_uneven_norms(gated, block, mlp):
+    from timm import layers
+    from timm.models import vision_transformer
 
     torch.manual_seed(0)
-    blocks = torch.nn.Sequential(*(Block(64, 2, init_values=2) for _ in range(2))).requires_grad_(False)
-    blocks[1].attn = Attention(64, 2, gated=gated).requires_grad_(False)
+    each = (getattr(vision_transformer, block)(64, 2, init_values=2, mlp_layer=getattr(layers, mlp)) for _ in range(2))
+    blocks = torch.nn.Sequential(*each).requires_grad_(False)
+    blocks[1].attn = layers.Attention(64, 2, gated=gated).requires_grad_(False)
     blocks[1].norm1.weight.uniform_(0.1, 8)
+    blocks[1].norm2.weight.uniform_(0.1, 8)
     true = blocks(tokens := torch.randn(2, 9, 64))
     kernels.speed_up_blocks(blocks, "int8")
 
     assert 0 < error(blocks(tokens), true) < 0.05
+    assert not any(type(layer) is torch.nn.Linear for layer in blocks[1].modules())
 
 
 @settings(max_examples=12)

@@ -1,6 +1,8 @@
 """What every method in the registry must do."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,7 @@ from data_prep.dataset.reader import Dataset
 from data_prep.errors import UserError
 from data_prep.images import decode
 from data_prep.storage import locate
-from tests.helpers import Recorder, context_for, small_run, small_spec, spec_for, trained, write
+from tests.helpers import Recorder, context_for, picture, small_run, small_spec, spec_for, trained, write
 from wsl_models import run
 from wsl_models.config import USES
 from wsl_models.inference.tasks import SegmentationPipeline
@@ -44,6 +46,21 @@ def test_the_loss_curves_are_the_golden_ones(recipe, drawn, tmp_path):
     assert {name: list(curve.values()) for name, curve in recorder.curves.items() if name.startswith("loss")} == {
         name: pytest.approx(curve, rel=2e-3, abs=1e-4) for name, curve in GOLDEN[recipe]["curves"].items()
     }
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_photo_is_not_mixed_up_with_one_in_another_thread(method, tiny_voc, tiny_backbone, tmp_path):
+    spec = small_spec(method, tiny_voc, tiny_backbone, steps=2)
+    run.train(spec, files := run.RunFiles(locate("run")), context_for(tiny_voc, tmp_path))
+    predictor, photos = wslab.Predictor(files.model), [picture(1, (40, 30)), picture(2, (30, 70))]
+    alone, both_at_a_block = list(map(predictor.maps, photos)), threading.Barrier(2, timeout=30)
+
+    def keep_in_step(module, inputs):
+        if type(module).__name__ == "Block":
+            both_at_a_block.wait()
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(keep_in_step), ThreadPoolExecutor(2) as pool:
+        assert_close(list(pool.map(predictor.maps, photos)), alone)
 
 
 @pytest.mark.parametrize("method", METHODS)

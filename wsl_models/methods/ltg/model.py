@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wsl_models.backbone import BackboneInfo, normalised
-from wsl_models.backbone.attention import class_attention
+from wsl_models.backbone.attention import class_attention, outputs_of
 from wsl_models.backbone.kernels import at_precision
 from wsl_models.config import in_whole_patches
 from wsl_models.inference.prediction import Prediction
@@ -67,13 +67,10 @@ class Ltg(TrainableModel):
         return at_precision(lambda: self._encode(images_B3HW, for_cams), images_B3HW.device, self.precision)
 
     def _encode(self, images_B3HW: Tensor, for_cams: bool) -> Encoded:
-        vit, config, early = self.vit, self.config, []
+        vit, config = self.vit, self.config
         grid = [side // self.info.patch for side in images_B3HW.shape[2:]]
         watched = vit.blocks if for_cams and (config.csm or config.ffcam) else []
-        with (
-            class_attention(watched, vit.num_prefix_tokens) as rows,
-            vit.blocks[-3:][0].register_forward_hook(lambda block, inputs, tokens: early.append(tokens)),
-        ):
+        with class_attention(watched, vit.num_prefix_tokens) as rows, outputs_of(vit.blocks[-3:][0]) as early:
             tokens = vit.forward_features(images_B3HW)
             attention = torch.cat(rows, dim=1).unflatten(2, grid) if rows else None
             stimulus = self.stimulus(attention).float() if self.stimulus and rows else None
