@@ -32,6 +32,7 @@ from tests.helpers import (
 from wsl_models import run
 from wsl_models.methods.segment.config import SegmentConfig
 from wsl_models.methods.segment.model import Segmenter, seed_targets
+from wsl_models.methods.segment.tagged import Tagged
 from wsl_models.metrics.segmentation import MaskCounts, report_masks, similarities
 from wsl_models.scoring.base import Outputs
 from wsl_models.scoring.masks import probability_sums
@@ -64,7 +65,7 @@ def test_the_similarities_by_hand():
 def test_seeds_follow_the_class_map_and_the_attention():
     model = Segmenter(SegmentConfig(attention_power=0.5), 3, 1)
     model.class_maps.weight.data[0] = torch.tensor([2.0, 2, -1])
-    seeds = model.seeds(torch.eye(3)[None], torch.tensor([[16.0, 1, 16]]), torch.ones(1, 1))
+    seeds = model.seeds(torch.eye(3)[None], torch.tensor([[16.0, 1, 16]]), Tagged.of(torch.ones(1, 1), 1))
 
     assert_close(seeds.flatten(), torch.tensor([1, 0.5, 0]), atol=1e-3, rtol=0)
     assert seed_targets(seeds, 0.3, 0.6)[0].tolist() == [[0, 1], [0, 0], [1, 0]]

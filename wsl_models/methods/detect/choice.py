@@ -1,4 +1,4 @@
-"""Whether a tag names its photos' subject, or a detail. B photos, N patches, D width, C classes.
+"""Whether a tag names its photos' subject, or a detail. B photos, N patches, D width, C classes, T tags.
 
 It names the subject if they have one that stands out, and if that tells the tag. A field among fields fails the first
 test. A leaf with a spot of rust fails the second, since most of it is like any other leaf. But so does a bird
@@ -14,6 +14,7 @@ from wsl_models.features.shaped import last_layer
 from wsl_models.methods.detect.detail import Details
 from wsl_models.methods.detect.sample import POOL_PATCHES, Photos, Sample, some_patches
 from wsl_models.methods.detect.subject import Subjects
+from wsl_models.methods.segment.tagged import Tagged
 
 PHOTOS, MIN_PHOTOS = 24, 8
 """On each side of a comparison. With fewer than the least, even a true subject may seem not to tell its tag."""
@@ -54,9 +55,10 @@ def measure(label: int, sample: Sample, pool: Photos, subjects: Subjects, detail
         return results_22
     tokens_BND, tags_BC, _ = sample.read(rows, lambda tokens: some_patches(tokens, POOL_PATCHES))
     last_BND = last_layer(tokens_BND)
-    inside_BNC = (subjects.seeds(units(last_BND, subjects.centre_D), last_BND[..., -1], tags_BC) > 0.5).float()
-    inside_BN = inside_BNC[..., label]
-    results_22[0, 0], results_22[0, 1] = _likeness(last_BND[..., :-1], inside_BN, 1 - inside_BNC.amax(dim=2)), len(rows)
+    tagged = Tagged.of(tags_BC, int(tags_BC.sum(dim=1).max().cpu()))
+    inside_BNT = (subjects.seeds(units(last_BND, subjects.centre_D), last_BND[..., -1], tagged) > 0.5).float()
+    inside_BN = (inside_BNT * (tagged.labels_BT == label)[:, None]).sum(dim=2)
+    results_22[0, 0], results_22[0, 1] = _likeness(last_BND[..., :-1], inside_BN, 1 - inside_BNT.amax(dim=2)), len(rows)
     others_B = (pool.tags_BC.sum(dim=1) if has_untagged(pool) else pool.tags_BC[:, label]) == 0
     others_BND = last_layer(pool.tokens_BND[others_B.nonzero()[:PHOTOS, 0]])[..., :-1]
     if (count := min(len(rows), len(others_BND))) >= MIN_PHOTOS:

@@ -1,6 +1,6 @@
 """Classes that name a detail: what photos with the tag have, and those without it lack.
 
-B batch, N patches, D width, C classes, T top patches, X is T times C.
+B batch, N patches, D width, C classes, T top patches.
 
 A class's core is a direction in the middle layer, towards what its photos'
 most unusual patches share. That may be only a rim or a corner, so its extent grows from there, in the last layer.
@@ -38,10 +38,10 @@ PRESENCE_GAIN, PRESENCE_BIAS = 4, -1
 smoothed = functools.partial(functional.avg_pool2d, count_include_pad=False)
 
 
-def above_median(scores_BN: Tensor) -> Tensor:
-    """Along the second axis. Taking off each photo's own level leaves out what the whole scene shares."""
-    middle = (scores_BN.shape[1] - 1) // 2
-    return scores_BN - scores_BN.sort(dim=1).values[:, middle : middle + 1]
+def above_median(scores: Tensor) -> Tensor:
+    """Along the last axis. Taking off each photo's own level leaves out what the whole scene shares."""
+    lower = scores.topk((scores.shape[-1] + 1) // 2, largest=False, sorted=False).values  # ONNX has no median.
+    return scores - lower.amax(dim=-1, keepdim=True)
 
 
 def as_probability(scores_BN: Tensor) -> Tensor:
@@ -154,28 +154,36 @@ class Details(nn.Module):
             self.regions_CD[label] = _region(scores_BN, middle_BND, grids, without[0][0].float(), middle_DD)
 
     def _along(self, patches_BND: Tensor, layer: int, directions_CD: Tensor) -> Tensor:
-        """`units` times directions, without making the units, which is most of a training step's time."""
+        """B, C, N: `units` times directions, without making the units, which is most of a training step's time."""
         deviation_D, width = self.deviation_2D[layer], directions_CD.shape[1]
         shifted_BND = torch.addcmul(
             -self.mean_2D[layer] / deviation_D, patches_BND[..., layer * width : (layer + 1) * width], 1 / deviation_D
         )
-        return above_median(shifted_BND @ directions_CD.T / shifted_BND.norm(dim=2, keepdim=True).clamp(min=1e-12))
+        along_BCN = directions_CD[None] @ shifted_BND.mT
+        return above_median(along_BCN.div_(shifted_BND.norm(dim=2)[:, None].clamp(min=1e-12)))
 
     def extents(self, patches_BND: Tensor, grid: Grid, labels: list[int], cores_BNC: Tensor) -> Tensor:
         """B, C, H, W."""
         directions_CD = self.extents_CD[labels]
         grown_C = directions_CD.abs().amax(dim=1) > 0
-        extents_BNC = torch.where(grown_C, as_probability(self._along(patches_BND, 1, directions_CD)), cores_BNC)
-        regions_BCHW = smoothed(self._along(patches_BND, 0, self.regions_CD[labels]).mT.unflatten(2, grid), 3, 1, 1)
+        extents_BNC = torch.where(grown_C, as_probability(self._along(patches_BND, 1, directions_CD).mT), cores_BNC)
+        regions_BCHW = smoothed(self._along(patches_BND, 0, self.regions_CD[labels]).unflatten(2, grid), 3, 1, 1)
         return extents_BNC.maximum(as_probability(regions_BCHW.flatten(2).mT)).mT.unflatten(2, grid)
 
+    def _pooled(self, patches_BND: Tensor, places_BCT: Tensor, weights_BCT: Tensor) -> Tensor:
+        """B, C, 2 D: the weighted units at each class's places. Of a few classes, only those places are made units."""
+        if places_BCT.shape[1] * places_BCT.shape[2] > patches_BND.shape[1]:
+            weights_BCN = weights_BCT.new_zeros(*places_BCT.shape[:2], patches_BND.shape[1])
+            return weights_BCN.scatter_(2, places_BCT, weights_BCT) @ self.units(patches_BND).flatten(2)
+        photos_B11 = torch.arange(patches_BND.shape[0], device=places_BCT.device)[:, None, None]
+        return (weights_BCT[:, :, None] @ self.units(patches_BND[photos_B11, places_BCT]).flatten(3))[:, :, 0]
+
     def forward(self, patches_BND: Tensor, labels: list[int]) -> tuple[Tensor, Tensor]:
-        """For these classes: the core's map, and the log-odds that what is at its peak is the class."""
-        cores_BNC = self._along(patches_BND, 0, self.cores_CD[labels])
-        top_BTC, places_BTC = cores_BNC.topk(min(PEAK_PATCHES, cores_BNC.shape[1]), dim=1)
-        tops_BXD = patches_BND[torch.arange(len(top_BTC), device=top_BTC.device)[:, None], places_BTC.flatten(1)]
-        looks_BTC = (self.units(tops_BXD).view(*top_BTC.shape, -1) * self.looks_CD[labels]).sum(dim=3)
-        look_BC = (functional.normalize(peak_to_one(top_BTC) ** SHARPNESS, p=1, dim=1) * looks_BTC).sum(dim=1)
+        """For these classes: B, N, C scores along the core, and the log-odds that what is at its peak is the class."""
+        cores_BCN = self._along(patches_BND, 0, self.cores_CD[labels])
+        top_BCT, places_BCT = cores_BCN.topk(min(PEAK_PATCHES, cores_BCN.shape[2]))
+        weights_BCT = functional.normalize(peak_to_one(top_BCT.mT) ** SHARPNESS, p=1, dim=1).mT
+        look_BC = (self._pooled(patches_BND, places_BCT, weights_BCT) * self.looks_CD[labels]).sum(dim=2)
         slopes_C, offsets_C = self.levels_C2[labels].unbind(dim=1)
-        strength_BC = (1 + slopes_C) * top_BTC[:, 0] + offsets_C + PRESENCE_BIAS
-        return as_probability(cores_BNC), PRESENCE_GAIN * (strength_BC + look_BC)
+        strength_BC = (1 + slopes_C) * top_BCT[..., 0] + offsets_C + PRESENCE_BIAS
+        return cores_BCN.mT, PRESENCE_GAIN * (strength_BC + look_BC)

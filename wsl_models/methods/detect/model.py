@@ -13,7 +13,7 @@ from wsl_models.inference.prediction import Prediction
 from wsl_models.instances.usual import UsualObjects
 from wsl_models.methods.detect import choice
 from wsl_models.methods.detect.config import DetectConfig
-from wsl_models.methods.detect.detail import Details
+from wsl_models.methods.detect.detail import Details, as_probability
 from wsl_models.methods.detect.sample import PHOTOS_A_READ, Sample
 from wsl_models.methods.detect.subject import Subjects
 from wsl_models.runtime.distributed import global_sum
@@ -101,7 +101,8 @@ class Detector(TrainableModel):
         if tags_BC is None:
             maps_BKHW[:, 1:] *= familiar_B1[..., None, None]
         if labels:
-            cores_BNC, logits_BC[:, labels] = self.details(inputs[:, 1:], labels)
+            scores_BNC, logits_BC[:, labels] = self.details(inputs[:, 1:], labels)
+            cores_BNC = as_probability(scores_BNC)
             there_BC = (logits_BC.sigmoid() > PRESENT) & familiar_B1 if tags_BC is None else tags_BC
             cores_BCHW = (cores_BNC * there_BC[:, None, labels]).mT.unflatten(2, grid)
             maps_BKHW[:, 1:] *= 1 - self.is_detail_C[:, None, None]

@@ -1,6 +1,6 @@
 """Classes that name a photo's subject: TriLite's guide seeds `segment`'s decoder.
 
-B batch, N patches, D width, C classes.
+B batch, N patches, D width, C classes, T the most tags on a photo.
 """
 
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from wsl_models.features.shaped import last_layer
 from wsl_models.methods.detect.config import DetectConfig
 from wsl_models.methods.detect.sample import some_patches
 from wsl_models.methods.segment.model import Segmenter
+from wsl_models.methods.segment.tagged import Tagged
 from wsl_models.methods.trilite.guide import FITTING_ATTENTION, Guide, inside_of
 from wsl_models.training.batches import Batch, Batches
 
@@ -35,27 +36,30 @@ class SharingGuide(Guide):
         super().__init__(width, classes, bf16)
         self.register_buffer("rivals_CD", torch.zeros(classes, width))
 
-    def maps(self, units_BND: Tensor, attention_BN: Tensor, tags_BC: Tensor, power: float) -> tuple[Tensor, Tensor]:
-        """Each tag's map, and its share of each patch. Both are 0 for other classes."""
-        affinity_BNN = affinity(units_BND, self.bf16)
-        evidence_BNC = affinity_BNN @ peak_to_one(units_BND @ self.directions_CD.T - self.levels_C)
-        maps_BNC = peak_to_one(evidence_BNC * (affinity_BNN @ attention_BN[..., None].sqrt()) ** power)
-        claims_BNC = RIVALRY * peak_to_one(affinity_BNN @ (units_BND @ self.rivals_CD.T))
-        shares_BNC = claims_BNC.masked_fill(tags_BC[:, None] == 0, -1e4).softmax(dim=2)
-        return maps_BNC * tags_BC[:, None], shares_BNC * tags_BC[:, None]
+    def maps(self, units_BND: Tensor, attention_BN: Tensor, tagged: Tagged, power: float) -> tuple[Tensor, Tensor]:
+        """Each tag's map, and its share of each patch."""
+        affinity_BNN, there_B1T = affinity(units_BND, self.bf16), tagged.there_BT[:, None]
+        along_BNT = tagged.along(units_BND, self.directions_CD) - self.levels_C[tagged.labels_BT][:, None]
+        evidence_BNT = affinity_BNN @ peak_to_one(along_BNT)
+        maps_BNT = peak_to_one(evidence_BNT * (affinity_BNN @ attention_BN[..., None].sqrt()) ** power)
+        claims_BNT = RIVALRY * peak_to_one(affinity_BNN @ tagged.along(units_BND, self.rivals_CD))
+        return maps_BNT * there_B1T, claims_BNT.masked_fill(there_B1T == 0, -1e4).softmax(dim=2) * there_B1T
 
-    def seeds(self, units_BND: Tensor, attention_BN: Tensor, tags_BC: Tensor, power: float) -> Tensor:
-        maps_BNC, shares_BNC = self.maps(units_BND, attention_BN, tags_BC, power)
-        return maps_BNC * shares_BNC / shares_BNC.amax(dim=2, keepdim=True).clamp(min=1e-6)
+    def seeds(self, units_BND: Tensor, attention_BN: Tensor, tagged: Tagged, power: float) -> Tensor:
+        maps_BNT, shares_BNT = self.maps(units_BND, attention_BN, tagged, power)
+        return maps_BNT * shares_BNT / shares_BNT.amax(dim=2, keepdim=True).clamp(min=1e-6)
 
     def _class_sums(self, first: bool, batch: Batch) -> Tensor:
         if first:
             return super()._class_sums(first, batch)
         units_BND, tags_BC = self.centred(batch.inputs), batch.tags_BC
-        maps_BNC, shares_BNC = self.maps(units_BND, batch.inputs[:, 1:, -1], tags_BC, FITTING_ATTENTION)
-        inside_BNC = inside_of(maps_BNC.mT.flatten(0, 1)).unflatten(0, tags_BC.shape).mT * shares_BNC
-        objects_CD = functional.normalize(inside_BNC, p=1, dim=1).flatten(0, 1).T @ units_BND.flatten(0, 1)
-        outside_B1N = functional.normalize((1 - inside_BNC.sum(dim=2)).square(), p=1, dim=1)[:, None]
+        tagged = Tagged.of(tags_BC, max(batch.tag_counts))
+        maps_BNT, shares_BNT = self.maps(units_BND, batch.inputs[:, 1:, -1], tagged, FITTING_ATTENTION)
+        inside_BNT = inside_of(maps_BNT.mT.flatten(0, 1)).unflatten(0, tagged.labels_BT.shape).mT * shares_BNT
+        objects_BTD = functional.normalize(inside_BNT, p=1, dim=1).mT @ units_BND
+        classes_BTC = functional.one_hot(tagged.labels_BT, tags_BC.shape[1]).float()
+        objects_CD = torch.einsum("btc,btd->cd", classes_BTC, objects_BTD)
+        outside_B1N = functional.normalize((1 - inside_BNT.sum(dim=2)).square(), p=1, dim=1)[:, None]
         look_B1D = functional.normalize(batch.inputs[:, :1, :-1], dim=2)
         each_B3D = torch.cat([outside_B1N @ units_BND, look_B1D, torch.ones_like(look_B1D)], dim=1)
         return torch.cat([objects_CD[None], torch.einsum("bc,bkd->kcd", tags_BC, each_B3D)])
@@ -93,5 +97,5 @@ class Subjects(Segmenter):
         self.guide.fit(Batches(batches.split, batches.classes, thinned, batches.order, batches.group))
         self.centre_D.copy_(self.guide.centre_D)
 
-    def seeds(self, units_BND: Tensor, attention_BN: Tensor, tags_BC: Tensor) -> Tensor:
-        return self.guide.seeds(units_BND, attention_BN, tags_BC, self.config.attention_power)
+    def seeds(self, units_BND: Tensor, attention_BN: Tensor, tagged: Tagged) -> Tensor:
+        return self.guide.seeds(units_BND, attention_BN, tagged, self.config.attention_power)

@@ -1,4 +1,6 @@
-"""Class maps, seeds and a decoder, all on frozen tokens. B batch, N patches, D width, C classes, K is 1 + C.
+"""Class maps, seeds and a decoder, all on frozen tokens.
+
+B batch, N patches, D width, C classes, K is 1 + C, T the most tags on a photo, L is 1 + T.
 
 Training is a row of equal stages: the class maps learn from the tags; the decoder learns from their seeds; and then
 in each round it learns from its own earlier self, corrected by the tags and by which patches look alike.
@@ -15,6 +17,7 @@ from torch.nn import functional
 from wsl_models.features.patches import affinity, peak_to_one, token_sum, units
 from wsl_models.inference.prediction import Prediction
 from wsl_models.methods.segment.config import SegmentConfig
+from wsl_models.methods.segment.tagged import Tagged
 from wsl_models.training.batches import Batch, Batches
 from wsl_models.training.layers import dropout
 from wsl_models.training.model import TrainableModel
@@ -27,11 +30,11 @@ SURE = 0.25
 """A class that the whole image is less likely than this to hold is damped, in proportion to a power of that."""
 
 
-def seed_targets(seeds_BNC: Tensor, low: float, high: float) -> Tensor:
+def seed_targets(seeds_BNT: Tensor, low: float, high: float) -> Tensor:
     """One-hot labels, with a row of zeros where the strongest seed lies between the thresholds."""
-    strongest_BN, class_BN = seeds_BNC.max(dim=-1)
-    targets_BNK = functional.one_hot((class_BN + 1) * (strongest_BN > high), seeds_BNC.shape[-1] + 1)
-    return (targets_BNK * ((strongest_BN > high) | (strongest_BN < low))[..., None]).float()
+    strongest_BN, tag_BN = seeds_BNT.max(dim=-1)
+    targets_BNL = functional.one_hot((tag_BN + 1) * (strongest_BN > high), seeds_BNT.shape[-1] + 1)
+    return (targets_BNL * ((strongest_BN > high) | (strongest_BN < low))[..., None]).float()
 
 
 def _linear(width: int, classes: int) -> nn.Linear:
@@ -73,24 +76,28 @@ class Segmenter(TrainableModel):
             self.teacher.load_state_dict(self.decoder.state_dict())
 
     def _tag_logits(self, class_token_BD: Tensor, units_BND: Tensor) -> tuple[Tensor, Tensor]:
-        top = self.class_maps(LINEAR_GAIN * units_BND).topk(math.ceil(units_BND.shape[1] * TOP_SHARE), dim=1)
-        return top.values.mean(dim=1), self.classifier(LINEAR_GAIN * units(class_token_BD, self.centre_D))
+        maps_CBN = (LINEAR_GAIN * self.class_maps.weight @ units_BND.flatten(0, 1).T).unflatten(1, units_BND.shape[:2])
+        top_CB = maps_CBN.topk(math.ceil(units_BND.shape[1] * TOP_SHARE)).values.mean(dim=2)
+        return top_CB.T + self.class_maps.bias, self.classifier(LINEAR_GAIN * units(class_token_BD, self.centre_D))
 
-    def seeds(self, units_BND: Tensor, attention_BN: Tensor, tags_BC: Tensor) -> Tensor:
-        """Class maps spread over like patches, and damped where the class token does not look, as at sky and water."""
+    def seeds(self, units_BND: Tensor, attention_BN: Tensor, tagged: Tagged) -> Tensor:
+        """The tags' maps, spread over like patches, and damped where the class token does not look, as at the sky."""
         affinity_BNN = affinity(units_BND, self.bf16)
         looked_BN1 = affinity_BNN @ attention_BN[..., None].sqrt()
-        spread_BNC = affinity_BNN @ peak_to_one(units_BND @ self.class_maps.weight.T)
-        return peak_to_one(spread_BNC * looked_BN1**self.config.attention_power) * tags_BC[:, None]
+        spread_BNT = affinity_BNN @ peak_to_one(tagged.along(units_BND, self.class_maps.weight))
+        return peak_to_one(spread_BNT * looked_BN1**self.config.attention_power) * tagged.there_BT[:, None]
 
     @torch.no_grad()
-    def targets(self, stage: int, units_BND: Tensor, attention_BN: Tensor, tags_BC: Tensor) -> Tensor:
+    def targets(self, stage: int, units_BND: Tensor, attention_BN: Tensor, tagged: Tagged) -> Tensor:
+        """B, N, L."""
         if stage == 1:
-            seeds_BNC = self.seeds(units_BND, attention_BN, tags_BC)
-            return seed_targets(seeds_BNC, self.config.low_threshold, self.config.high_threshold)
-        absent_B1K = functional.pad(tags_BC, (1, 0), value=1)[:, None] == 0
-        believed_BNK = self.teacher(DECODER_GAIN * units_BND).masked_fill(absent_B1K, -torch.inf).softmax(dim=-1)
-        return functional.normalize((affinity(units_BND, self.bf16) @ believed_BNK).square(), p=1, dim=-1)
+            seeds_BNT = self.seeds(units_BND, attention_BN, tagged)
+            return seed_targets(seeds_BNT, self.config.low_threshold, self.config.high_threshold)
+        (labels_BL, there_BL), last = tagged.with_background(), self.teacher[-1]
+        logits_BNL = self.teacher[:-1](DECODER_GAIN * units_BND) @ last.get_parameter("weight")[labels_BL].mT
+        levels_BL = last.get_parameter("bias")[labels_BL].masked_fill(there_BL == 0, -torch.inf)
+        believed_BNL = (logits_BNL + levels_BL[:, None]).softmax(dim=-1)
+        return functional.normalize((affinity(units_BND, self.bf16) @ believed_BNL).square(), p=1, dim=-1)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         tokens_BND, stage = batch.inputs, batch.step // self.stage_steps
@@ -105,9 +112,11 @@ class Segmenter(TrainableModel):
         if stage == 0:  # DDP waits for a gradient of every parameter.
             masks = 0 * self.decoder(units_BND[0, 0]).sum()
         else:
-            targets_BNK = self.targets(stage, units_BND, patches_BND[..., -1], batch.tags_BC)
+            tagged = Tagged.of(batch.tags_BC, max(batch.tag_counts))
+            targets_BNL = self.targets(stage, units_BND, patches_BND[..., -1], tagged)
             logits_BNK = self.decoder(DECODER_GAIN * dropout(units_BND, DROPOUT, noise_BD[:, None]))
-            masks = -(targets_BNK * logits_BNK.log_softmax(dim=-1)).sum(dim=-1).mean()
+            own_BNL = tagged.with_background().labels_BT[:, None].expand_as(targets_BNL)
+            masks = -(targets_BNL * logits_BNK.log_softmax(dim=-1).gather(2, own_BNL)).sum(dim=-1).mean()
         return {"loss": maps + classes + masks, "loss_maps": maps, "loss_class": classes, "loss_segmentation": masks}
 
     def predict(self, inputs: Tensor, tags_BC: Tensor | None = None) -> Prediction:
