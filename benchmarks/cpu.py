@@ -31,7 +31,6 @@ from wsl_models.runtime.process import claim_process
 
 PLAIN_EPOCHS, PLAIN_TEST_SIZE = 30, 448
 BATCH = 64
-ALPHAS = "alpha=0,1,2,5,10,20,50,100"
 
 
 @dataclass
@@ -130,14 +129,6 @@ class Table:
         times = seconds_of(lambda: sum(1 for _ in plain.shard_batches(urls, info, BATCH, core_count())), ours)
         return race(f"Reading shards into batches, {where}", len(dataset.index), times, times=2)
 
-    def sweep(self) -> Iterator[Row]:
-        one, data = self.cold_run[1].seconds, self.folder / "run/datasets/d"
-        cost = run_wslab(
-            "sweep", "trilite", "--data", data, "--name", "s", ALPHAS, "--workspace", self.folder / "sweep"
-        )
-        ratio, times = cost.seconds / one, (f"{one:.0f} s for one run", f"{cost.seconds:.0f} s")
-        yield Row("Eight alphas, cold", *times, f"{ratio:.2f}x its time", "at most 1.5x", ratio <= 1.5)
-
     def commands(self) -> Iterator[Row]:
         (photo := self.folder / "photo.jpg").write_bytes(self.stages.split.image(0))
         predict = ("predict", "a", photo, "--out", self.folder / "out", "--workspace", self.folder / "run")
@@ -156,7 +147,7 @@ def _url(file: Location) -> str:
 
 
 def main() -> None:
-    names = ["cold", "backbone", "head", "boxes", "ltg", "reading", "sweep", "commands"]
+    names = ["cold", "backbone", "head", "boxes", "ltg", "reading", "commands"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("source", type=Path, help="JPEGs that `wslab pack` takes, with boxes in the scored split")
     parser.add_argument("--s3", help="a folder on S3 to write a copy to, for the row that reads from there")

@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import psutil
 
@@ -59,19 +59,28 @@ def _memory(process: psutil.Process) -> int:
     return total
 
 
-def run_wslab(*arguments: object, checkout: Path | None = None) -> Cost:
-    """Run a command as a user would, perhaps with another version's code."""
-    command, peak, began = [sys.executable, "-m", "orchestrator", *map(str, arguments)], 0, time.perf_counter()
-    with tempfile.TemporaryFile("w+") as output:
-        process = psutil.Popen(command, stdout=output, stderr=output, cwd=checkout)
+def start_wslab(arguments: Iterable[object], output: IO[bytes], checkout: Path | None = None) -> psutil.Popen:
+    """As a user would, perhaps with another version's code."""
+    command = [sys.executable, "-m", "orchestrator", *map(str, arguments)]
+    return psutil.Popen(command, stdout=output, stderr=output, cwd=checkout)
+
+
+def require_success(process: psutil.Popen, output: IO[bytes]) -> None:
+    if process.poll():
+        output.seek(0)
+        raise SystemExit(f"{subprocess.list2cmdline(process.args)} failed:\n{output.read().decode(errors='replace')}")
+
+
+def run_wslab(*arguments: object) -> Cost:
+    peak, began = 0, time.perf_counter()
+    with tempfile.TemporaryFile() as output:
+        process = start_wslab(arguments, output)
         for tick in range(sys.maxsize):
             if process.poll() is not None:
                 break
             peak = max(peak, _memory(process)) if tick % 50 == 0 else peak
             time.sleep(0.01)
-        if process.returncode:
-            output.seek(0)
-            raise SystemExit(f"{subprocess.list2cmdline(command)} failed:\n{output.read()}")
+        require_success(process, output)
     return Cost(time.perf_counter() - began, peak)
 
 

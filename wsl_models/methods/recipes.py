@@ -57,7 +57,8 @@ class SmallCropRecipe(Recipe):
 
     @property
     def former(self) -> dict[str, Any]:
-        return super().former | {"crop": type(self.config).model_fields["crop"].default}
+        fields = type(self.config).model_fields
+        return super().former | {key: fields[key].default for key in ("crop", "patches") if key in fields}
 
     def configure(self, settings: Mapping[str, Any], classes: int) -> tuple[RunConfig, list[str]]:
         if "crop" in settings or not (typed := sorted({"backbone", "features", "resize", "views"} & settings.keys())):
