@@ -9,11 +9,14 @@ import shutil
 import sys
 import tempfile
 import uuid
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import wslab
 from benchmarks.sources import save_tiny_backbone
-from benchmarks.timing import print_markdown, processor, run_wslab
+from benchmarks.timing import print_markdown, processor, run_wslab, seconds_of
+from orchestrator.compute.cluster import free_port
+from orchestrator.compute.job_queue.client import jobs_address
 from orchestrator.tracking.store import RUN_TAG, open_store
 from orchestrator.workspace import VARIABLE, Workspace
 
@@ -27,8 +30,15 @@ COMMANDS = (
     "train trilite --data demo --config workspace/runs/first/config.yaml seed=1",
     "eval workspace/runs/run-1 --maps maps --save saved",
     "score --data demo --maps maps --save theirs",
+    "export run-1 --out model.onnx",
+    "doctor",
     "rm run-0 --yes",
     "rm run-1?? --caches --yes",
+)
+ON_A_CLUSTER = (
+    f"cluster up --port {free_port()}",
+    "submit train trilite --data demo --config workspace/runs/first/config.yaml seed=2",
+    "jobs",
 )
 
 
@@ -46,14 +56,39 @@ def fill(runs: int) -> None:
         client.create_run(experiment, tags={RUN_TAG: stored["id"]})
 
 
+def _timed(commands: Iterable[str]) -> Iterator[tuple[str, str]]:
+    return ((f"`{command}`", f"{run_wslab(*command.split()).seconds:.2f}") for command in commands)
+
+
+def _in_python() -> Iterator[tuple[str, str]]:
+    """With torch already imported."""
+    photo, predictor = next(Path("photos").rglob("*.jpg")), wslab.Predictor.of("first")
+    calls: dict[str, Callable[[], object]] = {
+        "Predictor.of(run)(photo)": lambda: wslab.Predictor.of("first")(photo),
+        "predictor(photo)": lambda: predictor(photo),
+        "wslab.evaluate(run)": lambda: wslab.evaluate("first", quiet=True),
+    }
+    return ((f"`{name}`", f"{seconds_of(call)[0]:.2f}") for name, call in calls.items())
+
+
+def rows() -> Iterator[tuple[str, str]]:
+    yield from _timed(COMMANDS)
+    yield from _in_python()
+    try:
+        yield from _timed(ON_A_CLUSTER)
+    finally:
+        run_wslab("cluster", "down")
+
+
 def main() -> None:
+    if jobs_address():
+        raise SystemExit("This starts a cluster of its own. Run `wslab cluster down`, and unset Ray's addresses.")
     print(processor(), end="\n\n")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ[VARIABLE] = "workspace"
         fill(int(sys.argv[1]) if sys.argv[1:] else 1000)
-        rows = ((f"`{command}`", f"{run_wslab(*command.split()).seconds:.2f}") for command in COMMANDS)
-        print_markdown(("Command", "Seconds"), rows)
+        print_markdown(("Command", "Seconds"), rows())
 
 
 if __name__ == "__main__":

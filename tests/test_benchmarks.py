@@ -5,11 +5,12 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import psutil
 import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmarks import gpu
+from benchmarks import gpu, turns
 from benchmarks.plain_ltg import PlainLtg
 from benchmarks.rehearsal import budgets
 from tests.helpers import ROOT, SMALL_LTG, spec_for
@@ -24,6 +25,16 @@ def test_the_gpu_benchmark_runs_on_a_cpu(tiny_source, tiny_backbone, monkeypatch
 
     for start in ("Error of fp32 gradients", "Features from JPEG", "Head training", "ImageNet-1K", "LTG step"):
         assert any(stage.startswith(f"| {start}") for stage in stages)
+
+
+def test_jobs_in_turns_run_every_command_and_leave_no_process(tiny_source, monkeypatch):
+    monkeypatch.setattr(turns, "TURN_SECONDS", 0.05)
+    packing, before = turns.Job([("pack", tiny_source, "d"), ("verify", "d")], busy=True), psutil.Process().children()
+
+    assert len(turns.seconds_in_turns([packing, turns.Job([("ls",)])])) == 2
+    with pytest.raises(SystemExit, match="There is no dataset"):
+        turns.seconds_in_turns([packing, turns.Job([("verify", "d")])])
+    assert set(psutil.Process().children()) <= set(before)
 
 
 def test_the_plain_ltg_encodes_as_ours_does(tiny_voc, tiny_backbone):

@@ -19,7 +19,7 @@ from wsl_models.inference import correcting, labelling
 from wsl_models.methods.detect import pipeline, teaching
 from wsl_models.methods.detect.choice import choose_details
 from wsl_models.methods.detect.config import DetectConfig
-from wsl_models.methods.detect.detail import EDGE, _region, as_probability
+from wsl_models.methods.detect.detail import EDGE, Details, _region, as_probability
 from wsl_models.methods.registry import find_recipe
 from wsl_models.metrics.boxes import overlaps
 
@@ -66,6 +66,17 @@ def test_a_region_is_taken_in_only_where_the_core_is_its_border(beside):
     direction = _region(core.flatten(1), units.flatten(1, 2), [(16, 20)] * 12, torch.zeros(8), torch.eye(8))
 
     assert (direction[0] > 0.5, direction.any()) == (beside, beside)
+
+
+def test_a_details_results_do_not_depend_on_how_many_others_there_are():
+    torch.manual_seed(0)
+    details, patches = Details(8, 12).requires_grad_(False), torch.randn(3, 30, 17)
+    for values in (details.cores_CD, details.looks_CD, details.mean_2D):
+        values.normal_()
+    scores, logits = details(patches, list(range(12)))
+
+    torch.testing.assert_close(details(patches, [2, 7]), (scores[..., [2, 7]], logits[:, [2, 7]]))
+    assert not scores.median(dim=1).values.any()
 
 
 def test_one_size_serves_training_and_labelling():
