@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
 
+from data_prep.errors import UserError
 from orchestrator.commands.demo import CLASSES, draw_scene
 from wsl_models import backbone
 from wsl_models.backbone import kernels
@@ -104,3 +105,8 @@ def test_threads_can_share_a_backbone(tiny_backbone):
 
     with ThreadPoolExecutor(8) as pool:
         assert_close(list(pool.map(shared, images)), alone)
+
+
+def test_a_vit_whose_attention_cannot_be_seen_is_refused():
+    with pytest.raises(UserError, match="plain attention"):
+        backbone.skeleton("vit_small_patch16_18x2_224")

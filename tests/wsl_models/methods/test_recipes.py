@@ -75,3 +75,7 @@ def test_alpha_and_steps_follow_the_data(tiny_dataset, tiny_backbone):
     small = SMALL | {"backbone": tiny_backbone}
     assert spec_for(tiny_dataset, **small).config.alpha == 1.5
     assert [spec_for(tiny_dataset, **small, **more).config.steps for more in ({}, {"epochs": 2})] == [200, 8]
+
+
+def test_a_stored_segment_run_keeps_the_sizes_that_were_its_defaults():
+    assert all_recipes()["segment"].former.items() >= {"crop": 336, "patches": 144}.items()
