@@ -197,3 +197,22 @@ def test_two_workers_find_the_objects_that_one_does(tiny_voc, tiny_backbone, tmp
     assert (both, both[12 + 9]) == (alone, [(7, [4, 3, 20, 15])])
     assert usual[0].any()
     torch.testing.assert_close(*usual, atol=0.01, rtol=0)
+
+
+@pytest.mark.slow
+def test_details_give_the_same_in_onnx_whether_few_or_many(tmp_path):
+    import onnxruntime
+
+    class FewAndMany(Details):
+        def forward(self, patches):
+            return (*super().forward(patches, [1]), *super().forward(patches, [0, 1, 2, 3]))
+
+    torch.manual_seed(0)
+    details, patches = FewAndMany(8, 4).requires_grad_(False).eval(), torch.randn(3, 30, 17)
+    details.cores_CD.normal_()
+    details.looks_CD.normal_()
+    torch.onnx.export(details, (patches[:2],), tmp_path / "details.onnx", dynamic_shapes=({0: "batch"},))
+    onnxruntime.disable_telemetry_events()
+    found = onnxruntime.InferenceSession(tmp_path / "details.onnx").run(None, {"patches": patches.numpy()})
+
+    torch.testing.assert_close(tuple(map(torch.from_numpy, found)), details(patches), atol=1e-4, rtol=1e-4)
