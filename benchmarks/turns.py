@@ -15,6 +15,7 @@ import psutil
 from benchmarks.timing import require_success, start_wslab
 
 TURN_SECONDS = 2
+ENDLESS_LOOP = (sys.executable, "-c", "while True: pass")
 OUT = "{out}"
 """In a command, a folder of the job's own."""
 
@@ -49,15 +50,9 @@ def _signal(processes: Sequence[psutil.Popen], action: str) -> None:
 def _turns(job: Job) -> Generator[float]:
     """The seconds of each. The job is paused while it waits for its next."""
     with contextlib.ExitStack() as stack:
-        folder, output = (
-            stack.enter_context(tempfile.TemporaryDirectory()),
-            stack.enter_context(tempfile.TemporaryFile()),
-        )
-        loops = (
-            [stack.enter_context(_ended_on_leaving(psutil.Popen([sys.executable, "-c", "while True: pass"])))]
-            if job.busy
-            else []
-        )
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        output = stack.enter_context(tempfile.TemporaryFile())
+        loops = [stack.enter_context(_ended_on_leaving(psutil.Popen(ENDLESS_LOOP)))] if job.busy else []
         for command in job.commands:
             words = (Path(folder, "out") if word == OUT else word for word in command)
             began = time.perf_counter()

@@ -32,10 +32,10 @@ from tests.helpers import (
 from wsl_models import run
 from wsl_models.methods.segment.config import SegmentConfig
 from wsl_models.methods.segment.model import Segmenter, seed_targets
-from wsl_models.methods.segment.tagged import Tagged
 from wsl_models.metrics.segmentation import MaskCounts, report_masks, similarities
 from wsl_models.scoring.base import Outputs
 from wsl_models.scoring.masks import probability_sums
+from wsl_models.training.tagged import Tagged
 
 RECIPES = {"ltg_voc": SMALL_LTG, "segment": SMALL | {"steps": 10, "patches": 9}}
 

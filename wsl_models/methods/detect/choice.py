@@ -14,7 +14,7 @@ from wsl_models.features.shaped import last_layer
 from wsl_models.methods.detect.detail import Details
 from wsl_models.methods.detect.sample import POOL_PATCHES, Photos, Sample, some_patches
 from wsl_models.methods.detect.subject import Subjects
-from wsl_models.methods.segment.tagged import Tagged
+from wsl_models.training.tagged import Tagged
 
 PHOTOS, MIN_PHOTOS = 24, 8
 """On each side of a comparison. With fewer than the least, even a true subject may seem not to tell its tag."""

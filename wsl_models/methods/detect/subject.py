@@ -17,9 +17,9 @@ from wsl_models.features.shaped import last_layer
 from wsl_models.methods.detect.config import DetectConfig
 from wsl_models.methods.detect.sample import some_patches
 from wsl_models.methods.segment.model import Segmenter
-from wsl_models.methods.segment.tagged import Tagged
 from wsl_models.methods.trilite.guide import FITTING_ATTENTION, Guide, inside_of
 from wsl_models.training.batches import Batch, Batches
+from wsl_models.training.tagged import Tagged
 
 RIVALRY = 8
 """How sharply a patch goes to the likest of its photo's classes."""

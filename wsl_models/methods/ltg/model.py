@@ -1,4 +1,4 @@
-"""The network, its CAMs and its training step. B batch, C classes, D width, A attention maps, K is 1 + C."""
+"""The network, its CAMs and its training step. B batch, C classes, D width, A attention maps, K is 1 + C, T tags."""
 
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from wsl_models.methods.ltg.config import LtgConfig
 from wsl_models.runtime.devices import Precision
 from wsl_models.training.batches import Batch
 from wsl_models.training.model import TrainableModel
+from wsl_models.training.tagged import Tagged
 
 DECAY_POWER = 0.9
 CONTEXT_GAIN = 0.1
@@ -171,8 +172,8 @@ class Ltg(TrainableModel):
     def _segmentation_loss(
         self, batch: Batch, images_B3HW: Tensor, encoded: Encoded, cams_BCHW: Tensor, valid_BHW: Tensor
     ) -> Tensor:
-        ranked_BC = batch.tags_BC.argsort(dim=1, descending=True, stable=True)
-        tagged = [ranked_C[:count] for ranked_C, count in zip(ranked_BC, batch.tag_counts, strict=True)]
+        labels_BT = Tagged.of(batch.tags_BC, max(batch.tag_counts)).labels_BT
+        tagged = [labels_T[:count] for labels_T, count in zip(labels_BT, batch.tag_counts, strict=True)]
         each = zip(images_B3HW, cams_BCHW, tagged, strict=True)
         pseudo = [labels.refined_labels(*one, self.config.low_threshold, self.config.high_threshold) for one in each]
         logits_BKHW = resize(self.decode(encoded.patches_BDHW), valid_BHW.shape[1:])

@@ -17,10 +17,10 @@ from torch.nn import functional
 from wsl_models.features.patches import affinity, peak_to_one, token_sum, units
 from wsl_models.inference.prediction import Prediction
 from wsl_models.methods.segment.config import SegmentConfig
-from wsl_models.methods.segment.tagged import Tagged
 from wsl_models.training.batches import Batch, Batches
 from wsl_models.training.layers import dropout
 from wsl_models.training.model import TrainableModel
+from wsl_models.training.tagged import Tagged
 
 TOP_SHARE = 1 / 24
 """The share of an image's patches that speak for a class."""
